@@ -1,0 +1,1 @@
+"""LMCache's RAM and disk tiers."""

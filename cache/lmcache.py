@@ -1,0 +1,66 @@
+"""The two ends of LMCache: the server's flags, and the connector that vLLM reaches it through."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from cache.tiers import EVICTION_WATERMARK, Tiers
+
+_GIB = 2**30
+_HOST = "127.0.0.1"  # server and worker share memory, so they always share a host
+
+
+@dataclass(frozen=True)
+class CachePorts:
+    requests: int
+    http: int
+    metrics: int
+
+
+def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool) -> list[str]:
+    """Arguments of `lmcache server`. The disk tier is the server's working directory."""
+    arguments = [
+        f"--host={_HOST}",
+        f"--port={ports.requests}",
+        f"--http-host={_HOST}",
+        f"--http-port={ports.http}",
+        f"--prometheus-port={ports.metrics}",
+        f"--chunk-size={tiers.chunk_tokens}",
+        "--hash-algorithm=blake3",
+        f"--l1-size-gb={tiers.ram_bytes / _GIB}",
+        "--eviction-policy=LRU",
+        f"--eviction-trigger-watermark={EVICTION_WATERMARK}",
+        "--supported-transfer-mode=auto",
+    ]
+    if not on_gpu:
+        arguments.append("--no-l1-use-lazy")  # lazy allocation pins memory through CUDA
+    if tiers.disk_bytes:
+        # `retain` keeps what was read from disk in RAM, where the next turn of the conversation finds it.
+        arguments += [f"--l2-adapter={json.dumps(_disk_adapter(tiers))}", "--l2-prefetch-policy=retain"]
+    return arguments
+
+
+def _disk_adapter(tiers: Tiers) -> dict[str, Any]:
+    # The plain `fs` adapter never evicts, and this one does only when it is given an `eviction` block.
+    adapter = {
+        "type": "fs_native",
+        "base_path": ".",
+        "max_capacity_gb": tiers.disk_bytes / _GIB,
+        "eviction": {"eviction_policy": "LRU", "trigger_watermark": EVICTION_WATERMARK},
+    }
+    return adapter | {"serde": {"type": "fp8"}} if tiers.compress_disk else adapter
+
+
+def connector(ports: CachePorts) -> dict[str, Any]:
+    return {
+        "kv_connector": "LMCacheMPConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": {
+            "lmcache.mp.host": f"tcp://{_HOST}",
+            "lmcache.mp.port": ports.requests,
+            # Only this mode announces the RAM tier to the router.
+            "lmcache.mp.mp_transfer_mode": "lmcache_driven",
+            # Reads from disk begin when a request arrives, not when its turn comes.
+            "lmcache.mp.eager_prefetch": True,
+        },
+    }

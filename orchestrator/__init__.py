@@ -1,0 +1,1 @@
+"""trimtab's control plane."""

@@ -1,0 +1,33 @@
+"""Runs a deployment on this machine for the length of an `async with`."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+
+from orchestrator.backends.local.api import expose
+from orchestrator.backends.local.probes import Probes
+from orchestrator.backends.local.programs import Programs
+from orchestrator.backends.local.reaper import reaper
+from orchestrator.backends.local.setup import Setup
+from orchestrator.backends.local.supervisor import Supervisor
+
+
+@asynccontextmanager
+async def supervise(setup: Setup) -> AsyncIterator[Supervisor]:
+    """A supervisor that has yet to be started. Leaving the block drains; an error or a cancellation kills."""
+    scratch = Path(tempfile.mkdtemp(prefix="trimtab-"))
+    try:
+        with reaper(scratch) as watcher:
+            async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
+                probes = Probes(session)
+                programs = Programs(scratch, setup.pythons, probes)
+                supervisor = Supervisor(setup, programs, probes, watcher, tasks)
+                async with expose(supervisor, programs.socket):
+                    yield supervisor
+                    await supervisor.stop()
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None  # workers tend to fail alike, and one message is enough

@@ -1,0 +1,87 @@
+"""One pool of worker processes, kept at its desired size."""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from functools import partial
+
+from orchestrator.backends.local.child import Child, Program, State, Surroundings
+from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_free_port
+from orchestrator.backends.local.probes import Probes
+from orchestrator.errors import TrimtabError
+from orchestrator.launch.worker import WorkerPorts
+from orchestrator.pools import WorkerCounts
+
+_RETRY_ROOM_S = 0.5
+
+
+class Worker(Child):
+    ports: WorkerPorts | None = None
+
+    @property
+    def url(self) -> str:
+        assert self.ports
+        return f"http://{LOOPBACK}:{self.ports.system}"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    needs: Needs
+    program: Callable[[Worker, list[str]], Program]  # for a worker that has its ports, and its devices
+
+
+class Pool:
+    def __init__(
+        self, recipe: Recipe, host: Host, probes: Probes, surroundings: Surroundings, tasks: asyncio.TaskGroup
+    ) -> None:
+        self.recipe = recipe
+        self.workers: list[Worker] = []
+        self._host, self._probes, self._surroundings, self._tasks = host, probes, surroundings, tasks
+
+    def counts(self) -> WorkerCounts:
+        states = Counter(worker.state for worker in self.workers)
+        return WorkerCounts(states[State.READY], states[State.STARTING], states[State.PENDING], states[State.DRAINING])
+
+    async def resize(self, desired: int) -> None:
+        for _ in range(desired - self.counts().desired):
+            taken = {worker.name for worker in self.workers}
+            names = (f"{self.recipe.name}-{slot}" for slot in itertools.count())
+            worker = Worker(next(name for name in names if name not in taken), self._surroundings)
+            self.workers.append(worker)
+            self._tasks.create_task(self._run(worker))
+        if (surplus := self.counts().desired - desired) > 0:
+            for worker in (await self._cheapest_to_lose_first())[:surplus]:
+                worker.drain()
+
+    async def _cheapest_to_lose_first(self) -> list[Worker]:
+        pending, starting, ready = (
+            [worker for worker in reversed(self.workers) if worker.state is state]
+            for state in (State.PENDING, State.STARTING, State.READY)
+        )
+        running = await asyncio.gather(*(self._probes.running_requests(worker.url) for worker in ready))
+        return [*pending, *starting, *sorted(ready, key=dict(zip(ready, running, strict=True)).__getitem__)]
+
+    async def _run(self, worker: Worker) -> None:
+        with ExitStack() as claims:
+            claims.callback(self._surroundings.changed)
+            claims.callback(self.workers.remove, worker)
+            if (devices := await self._wait_for_room(worker, claims)) is not None:
+                worker.ports = WorkerPorts(*(claim_free_port(claims) for _ in fields(WorkerPorts)))
+                self._surroundings.say(f"{worker.name} is starting")
+                await worker.run(self.recipe.program(worker, devices))
+                self._surroundings.say(f"{worker.name} has left")
+
+    async def _wait_for_room(self, worker: Worker, claims: ExitStack) -> list[str] | None:
+        claim = partial(self._host.claim, self.recipe.needs, claims)
+        if (devices := claim()) is None:
+            lacks = f"{worker.name} lacks free {'GPUs or ' if self.recipe.needs.gpus else ''}memory on this machine"
+            if not self._surroundings.serving.is_set():
+                raise TrimtabError(f"{lacks}; is another deployment running?")
+            self._surroundings.say(f"{lacks}, and waits")
+        while devices is None and await worker.wait_unless_leaving(_RETRY_ROOM_S):
+            devices = claim()
+        return devices

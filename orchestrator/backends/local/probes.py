@@ -1,0 +1,32 @@
+"""What the supervisor asks of its children over HTTP."""
+
+import json
+
+import aiohttp
+
+from orchestrator.worker.drain import running_requests
+
+
+class Probes:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    async def healthy(self, url: str) -> bool:
+        return await self._get(f"{url}/health") is not None
+
+    async def lists_a_model(self, url: str) -> bool:
+        """A frontend is healthy without any worker."""
+        page = await self._get(f"{url}/v1/models")
+        return bool(page and json.loads(page)["data"])
+
+    async def running_requests(self, url: str) -> float:
+        return running_requests(await self._get(f"{url}/metrics") or "")
+
+    async def _get(self, url: str) -> str | None:
+        try:
+            async with self._session.get(
+                url, timeout=aiohttp.ClientTimeout(total=2), raise_for_status=True
+            ) as response:
+                return await response.text()
+        except (aiohttp.ClientError, TimeoutError):
+            return None

@@ -1,0 +1,68 @@
+"""Gets this machine ready for a spec, quickest refusals first, and starts no process that would stay."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_log_path
+
+from orchestrator.backends.local.engine_env import engine_python, given_python
+from orchestrator.backends.local.host import LOOPBACK, Host, available_memory, claim_free_port, claim_port, find_gpus
+from orchestrator.backends.local.model_files import model_folder
+from orchestrator.backends.local.preflight import fit_to_host
+from orchestrator.errors import InputError
+from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.load import CheckedSpec
+from orchestrator.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Options:
+    host: str = LOOPBACK
+    port: int = 0  # of the first model; the others follow it. 0 picks free ones
+    logs: Path | None = None
+    engine_python: Path | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    checked: CheckedSpec
+    spec: Spec  # fitted to this machine
+    host: Host
+    listen_host: str
+    ports: dict[str, int]
+    folders: dict[str, Path]
+    pythons: dict[EngineKind, Path]
+    logs: Path
+    say: Callable[[str], None]
+
+
+@contextmanager
+def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) -> Iterator[Setup]:
+    models = checked.spec.models
+    kinds = {model.engine.kind for model in models.values()}
+    given = options.engine_python and given_python(options.engine_python)
+    with ExitStack() as claims:
+        ports = {
+            name: claim_port(options.host, options.port + index, claims) if options.port else claim_free_port(claims)
+            for index, name in enumerate(models)
+        }
+        host = Host(find_gpus() if EngineKind.GPU in kinds else [], available_memory())
+        spec = fit_to_host(checked, host, say)
+        folders = {name: model_folder(name, model, say) for name, model in models.items()}
+        pythons = {kind: given or engine_python(kind, say) for kind in kinds}
+        yield Setup(checked, spec, host, options.host, ports, folders, pythons, _log_folder(options.logs), say)
+
+
+def _log_folder(chosen: Path | None) -> Path:
+    if chosen is None:
+        parent = user_log_path("trimtab", ensure_exists=True)
+        return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+    try:
+        chosen.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {chosen}: {error.strerror}") from None
+    return chosen.absolute()

@@ -1,0 +1,135 @@
+"""The parent of a deployment's processes. It decides nothing: its child, the controller, tells it the sizes."""
+
+import asyncio
+import json
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+
+from orchestrator.backends.local.child import Child, State, Surroundings
+from orchestrator.backends.local.host import LOOPBACK
+from orchestrator.backends.local.pool import Pool, Recipe, Worker
+from orchestrator.backends.local.preflight import worker_needs
+from orchestrator.backends.local.probes import Probes
+from orchestrator.backends.local.programs import Programs
+from orchestrator.backends.local.reaper import Reaper
+from orchestrator.backends.local.setup import Setup
+from orchestrator.backends.timeline import Change, Narrator
+from orchestrator.launch.command import Site
+from orchestrator.pools import PoolKey, Serving
+from orchestrator.scaling.decision import Decision
+
+_POLL_S = 0.1
+_CHANGES_KEPT = 10_000
+
+
+class Supervisor:
+    def __init__(
+        self, setup: Setup, programs: Programs, probes: Probes, reaper: Reaper, tasks: asyncio.TaskGroup
+    ) -> None:
+        self.setup = setup
+        self.pools: dict[PoolKey, Pool] = {}
+        self.timeline: deque[Change] = deque(maxlen=_CHANGES_KEPT)  # on the monotonic clock
+        self._programs, self._probes, self._tasks = programs, probes, tasks
+        self._surroundings = Surroundings(setup.logs, reaper, setup.say, self._record_change, asyncio.Event())
+        self._sites: dict[str, Site] = {}
+        self._frontends: dict[str, Child] = {}
+        self._controller = Child("controller", self._surroundings)
+        self._narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})
+        self._stopping = False
+        self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
+        for index, (name, model) in enumerate(setup.spec.models.items()):
+            site = Site(name, model, f"trimtab{index}", str(setup.folders[name]), LOOPBACK, programs.discovery)
+            prefix = f"{re.sub(r'[^A-Za-z0-9.-]', '_', name)}-{index}-" if len(setup.spec.models) > 1 else ""
+            self._sites[name] = site
+            self._frontends[name] = Child(f"{prefix}frontend", self._surroundings)
+            for role in model.pools.by_role():
+                key = PoolKey(name, role)
+                program = partial(programs.worker, site, role, setup.checked.shapes[name])
+                recipe = Recipe(f"{prefix}{role}", worker_needs(setup.checked, key), program)
+                self.pools[key] = Pool(recipe, setup.host, probes, self._surroundings, tasks)
+
+    def url(self, model: str) -> str:
+        host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.setup.listen_host, self.setup.listen_host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.setup.ports[model]}"
+
+    def children(self) -> list[Child]:
+        return [self._controller, *self._frontends.values(), *self._workers()]
+
+    def gpu_hours(self) -> float:
+        return (self._gpu_seconds + self._gpus * (time.monotonic() - self._counted_s)) / 3600
+
+    async def start(self) -> None:
+        """Returns once every model answers."""
+        for name, frontend in self._frontends.items():
+            listen = (self.setup.listen_host, self.setup.ports[name])
+            self._tasks.create_task(frontend.run(self._programs.frontend(self._sites[name], *listen, self.url(name))))
+        for key, pool in self.setup.spec.pools():
+            await self.pools[key].resize(pool.initial_size)
+        await _until(lambda: all(child.state is State.READY for child in [*self._frontends.values(), *self._workers()]))
+        for name in self._sites:
+            while not await self._probes.lists_a_model(self.url(name)):
+                await asyncio.sleep(_POLL_S)
+        self._surroundings.serving.set()
+        sizes = {key: pool.counts().desired for key, pool in self.pools.items()}
+        self.timeline.append(Change(time.monotonic(), sizes, "initial sizes"))
+        self._tasks.create_task(self._controller.run(self._programs.controller(self.setup.spec)))
+
+    async def stop(self) -> None:
+        """Frontends go first: the requests that they still hold need workers."""
+        self._stopping = True
+        await _drain([self._controller, *self._frontends.values()])
+        await _drain(self._workers())
+
+    async def fleet(self) -> Mapping[str, Serving]:
+        return {
+            name: Serving(
+                site.namespace,
+                [self.url(name)],
+                {role: self.pools[PoolKey(name, role)].counts() for role in site.model.pools.by_role()},
+            )
+            for name, site in self._sites.items()
+        }
+
+    async def resize(self, decision: Decision) -> None:
+        if self._stopping:
+            return
+        now_s = time.monotonic()
+        if change := self._narrator.change(now_s, decision):
+            self.timeline.append(change)
+            self.setup.say(change.reason)
+        for alert in self._narrator.alerts(now_s, decision):
+            self.setup.say(alert)
+        for key, pool in decision.items():
+            await self.pools[key].resize(pool.desired)
+
+    def _workers(self) -> list[Worker]:
+        return [worker for pool in self.pools.values() for worker in pool.workers]
+
+    def _record_change(self) -> None:
+        self._gpu_seconds, self._counted_s = self.gpu_hours() * 3600, time.monotonic()
+        self._gpus = sum(self.pools[key].counts().running * pool.gpus for key, pool in self.setup.spec.pools())
+        ports = {worker.name: asdict(worker.ports) for worker in self._workers() if worker.ports}
+        processes = {
+            child.name: {"state": child.state, "pid": child.pid, "ports": ports.get(child.name, {})}
+            for child in self.children()
+        }
+        draft = self.setup.logs / ".processes.json"
+        with suppress(OSError):  # a full disk must not end the serving
+            draft.write_text(json.dumps({"socket": str(self._programs.socket), "processes": processes}, indent=1))
+            draft.replace(self.setup.logs / "processes.json")
+
+
+async def _drain(children: Sequence[Child]) -> None:
+    for child in children:
+        child.drain()
+    await _until(lambda: all(child.state is State.GONE for child in children))
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(_POLL_S)

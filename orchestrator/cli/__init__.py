@@ -1,0 +1,30 @@
+"""The `trimtab` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+from orchestrator.cli import check, demo, up
+from orchestrator.errors import TrimtabError
+
+app = typer.Typer(
+    help="Serve LLMs from prefill and decode pools that hold your latency targets on the fewest GPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, up.up, check.check):
+    app.command()(command)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="trimtab")
+    except TrimtabError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

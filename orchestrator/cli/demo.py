@@ -1,0 +1,32 @@
+"""`trimtab demo`."""
+
+from pathlib import Path
+
+from orchestrator.cli.options import EnginePython, Json, Out
+
+
+def demo(out: Out = Path("trimtab-demo"), engine_python: EnginePython = None, as_json: Json = False) -> None:
+    """Watch mock pools follow a wave of load. Needs no GPU: timing is simulated."""
+    from orchestrator.backends.local.setup import Options
+    from orchestrator.cli.demo_scene import Scene, demo_spec
+    from orchestrator.cli.serving import serve
+    from orchestrator.cli.terminal import print_json, results, say
+    from orchestrator.errors import TrimtabError
+    from orchestrator.report.result import make_folder, summarize, write_result
+    from orchestrator.report.tables import ENGINE_NOTES, summary_table
+
+    make_folder(out)
+    say(f"This demo runs {ENGINE_NOTES['mock']}.")
+    scene = Scene()
+    serve(demo_spec(out), Options(logs=out / "logs", engine_python=engine_python), scene.play, scene.view)
+    if scene.run is None:
+        raise TrimtabError("Stopped before any load was sent")
+    result = summarize(scene.run)
+    path = write_result(result, out)
+    if as_json:
+        print_json(result)
+    else:
+        results.print(summary_table(result))
+        results.print(f"The result is in {path}", soft_wrap=True)
+    if result["failed"]:
+        raise TrimtabError(f"{result['failed']} requests failed; the logs are in {out / 'logs'}")

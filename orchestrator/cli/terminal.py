@@ -1,0 +1,93 @@
+"""Results go to standard output and progress to standard error. Users' text is never read as markup."""
+
+import asyncio
+import json
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+
+from orchestrator.errors import TrimtabError
+
+results = Console(markup=False, highlight=False, emoji=False)
+progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_REFRESH_S = 0.25
+_REFRESH_WITHOUT_TERMINAL_S = 20
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def say(message: str) -> None:
+    with suppress(OSError):  # a closed terminal must not cut a drain short
+        progress.print(f"{time.strftime('%H:%M:%S')} {message}", soft_wrap=True)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=1))
+
+
+@asynccontextmanager
+async def live_view(render: Callable[[], RenderableType | None]) -> AsyncIterator[None]:
+    """Redraws in place on a terminal. Into a file or pipe, prints now and then."""
+
+    async def redraw() -> None:
+        with Live(console=progress, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+            while True:
+                live.update(render() or "", refresh=True)
+                await asyncio.sleep(_REFRESH_S)
+
+    async def reprint() -> None:
+        while True:
+            await asyncio.sleep(_REFRESH_WITHOUT_TERMINAL_S)
+            if view := render():
+                progress.print(view)
+
+    task = asyncio.create_task(redraw() if progress.is_terminal else reprint())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+class Interruption:
+    """The first Ctrl-C ends the work in hand, so that what follows it can drain. The second ends everything."""
+
+    def __init__(self) -> None:
+        self._asked = asyncio.Event()
+
+    def run(self, main: Callable[[], Awaitable[None]]) -> None:
+        async def guarded() -> None:
+            for number in _STOP_SIGNALS:
+                if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                    asyncio.get_running_loop().add_signal_handler(number, self._on_signal, asyncio.current_task())
+            await main()
+
+        try:
+            asyncio.run(guarded())
+        except asyncio.CancelledError:
+            raise TrimtabError("Stopped without draining") from None
+
+    async def unless_asked_to_stop(self, work: Awaitable[object]) -> bool:
+        """Whether the work came to its end."""
+        task, asked = asyncio.ensure_future(work), asyncio.ensure_future(self._asked.wait())
+        try:
+            await asyncio.wait([task, asked], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+            asked.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+        return not task.cancelled()
+
+    def _on_signal(self, main: "asyncio.Task[None]") -> None:
+        if self._asked.is_set():
+            main.cancel()
+        else:
+            self._asked.set()
+            say("Draining. Press Ctrl-C again to stop at once.")

@@ -1,0 +1,1 @@
+"""Spec to what must run: arguments, environment and ports. No I/O."""

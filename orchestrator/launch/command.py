@@ -1,0 +1,54 @@
+"""A process to run, and what it must know of the place where it runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.spec.choices import RouterMode
+from orchestrator.spec.model import Model
+from router.kv import RouterSettings
+
+WORKER_PACKAGE = "trimtab_worker"
+
+
+@dataclass(frozen=True)
+class Command:
+    """Arguments for the engine environment's Python."""
+
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Site:
+    """One revision of a model, as a backend places it."""
+
+    name: str
+    model: Model
+    namespace: str
+    model_path: str  # a folder or a hub id
+    address: str  # where the other processes reach this one
+    discovery: Mapping[str, str]
+
+    @property
+    def router(self) -> RouterSettings:
+        router = self.model.router
+        return RouterSettings(router.mode is RouterMode.KV, self.model.engine.block_size, router.migration_limit)
+
+    def environment(self) -> dict[str, str]:
+        return dynamo_environment(self.address, self.discovery) | {
+            "DYN_NAMESPACE": self.namespace,
+            "PYTHONHASHSEED": "0",  # prefixes must hash alike in every process
+            "PYTHONUNBUFFERED": "1",
+            "DO_NOT_TRACK": "1",
+            "NO_COLOR": "1",
+        }
+
+
+def dynamo_environment(address: str, discovery: Mapping[str, str]) -> dict[str, str]:
+    hosts = ("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
+    return {**discovery, **dict.fromkeys(hosts, address)}
+
+
+def entry_point(program: str, options: Sequence[str], arguments: Sequence[str]) -> list[str]:
+    """Run one of Dynamo's programs through `orchestrator.worker`, which takes the `options`."""
+    return ["-m", WORKER_PACKAGE, program, *options, "--", *arguments]

@@ -1,0 +1,30 @@
+"""Dynamo's frontend: the OpenAI API and the router."""
+
+import math
+
+from orchestrator.launch.command import Command, Site, entry_point
+
+_BUCKETS_PER_DOUBLING = 2
+_DOUBLINGS_EACH_WAY = 5
+
+
+def frontend_command(site: Site, host: str, port: int) -> Command:
+    targets = site.model.targets
+    arguments = [f"--http-host={host}", f"--http-port={port}", *site.router.frontend_arguments()]
+    environment = {
+        **site.environment(),
+        **_buckets_around("TTFT", targets.ttft),
+        **_buckets_around("ITL", targets.itl),
+        "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": str(math.ceil(site.model.engine.drain_timeout)),
+    }
+    return Command(entry_point("frontend", [], arguments), environment)
+
+
+def _buckets_around(histogram: str, target_s: float) -> dict[str, str]:
+    """Put a bucket's edge on the target, so that the share of misses can be read off."""
+    spread = 2**_DOUBLINGS_EACH_WAY
+    return {
+        f"DYN_METRICS_{histogram}_MIN": str(target_s / spread),
+        f"DYN_METRICS_{histogram}_MAX": str(target_s * spread),
+        f"DYN_METRICS_{histogram}_COUNT": str(2 * _DOUBLINGS_EACH_WAY * _BUCKETS_PER_DOUBLING + 1),
+    }

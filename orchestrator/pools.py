@@ -1,0 +1,57 @@
+"""The words for pools that every layer shares."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Role(StrEnum):
+    PREFILL = "prefill"
+    DECODE = "decode"
+    AGGREGATED = "aggregated"
+
+    @property
+    def prefills(self) -> bool:
+        return self in (Role.PREFILL, Role.AGGREGATED)
+
+    @property
+    def decodes(self) -> bool:
+        return self in (Role.DECODE, Role.AGGREGATED)
+
+    def endpoint(self, namespace: str) -> str:
+        """Where workers of this role register with Dynamo."""
+        return f"{namespace}.{'backend' if self.decodes else self.value}.generate"
+
+
+class PoolKey(NamedTuple):
+    model: str
+    role: Role
+
+    def __str__(self) -> str:
+        return f"{self.model}/{self.role}"
+
+
+@dataclass(frozen=True)
+class WorkerCounts:
+    ready: int = 0
+    starting: int = 0
+    pending: int = 0  # wanted, but there is no GPU or memory for it yet
+    draining: int = 0
+
+    @property
+    def desired(self) -> int:
+        return self.ready + self.starting + self.pending
+
+    @property
+    def running(self) -> int:
+        """The workers that occupy GPUs."""
+        return self.ready + self.starting + self.draining
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What a backend runs for one model."""
+
+    namespace: str
+    frontends: list[str]  # base URLs
+    pools: dict[Role, WorkerCounts]

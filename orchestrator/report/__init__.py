@@ -1,0 +1,1 @@
+"""What users read: result files and terminal tables."""

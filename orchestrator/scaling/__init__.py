@@ -1,0 +1,1 @@
+"""Observation to decision, with a reason. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Dynamo's metrics to an observation."""

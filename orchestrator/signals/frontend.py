@@ -1,0 +1,112 @@
+"""Traffic and latency, from the Prometheus metrics of a model's frontends."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from orchestrator.pools import Role
+from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.observation import Traffic
+
+_PREFIX = "dynamo_frontend_"
+_ARRIVALS = "requests_started_total"
+_TTFT = "time_to_first_token_seconds"
+_ITL = "inter_token_latency_seconds"
+_INPUT = "input_sequence_tokens"
+_OUTPUT = "output_sequence_tokens"
+_BACKLOG = "router_queue_pending_requests"
+_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _TTFT, _ITL, _INPUT, _OUTPUT, _BACKLOG))
+
+
+@dataclass(frozen=True)
+class Scrape:
+    counters: dict[str, float]
+    backlog: Counter[Role]
+
+
+def parse_scrape(text: str, model: str, targets: LatencyTargets) -> Scrape:
+    """A series that is absent counts as zero: most appear only after the first request."""
+    counters: dict[str, float] = {}
+    backlog: Counter[Role] = Counter()
+    buckets: dict[str, dict[float, float]] = {_TTFT: {}, _ITL: {}}
+    # The parser is slow, and most of the page is of no use here.
+    wanted = "\n".join(line for line in text.splitlines() if line.startswith(_WANTED))
+    for family in text_string_to_metric_families(wanted):
+        for sample in family.samples:
+            name = sample.name.removeprefix(_PREFIX)
+            if sample.labels.get("model") != model:
+                continue
+            if not math.isfinite(sample.value):
+                raise ValueError(f"{sample.name} is {sample.value}")
+            if name == _BACKLOG:
+                backlog[Role.PREFILL if sample.labels.get("worker_type") == "prefill" else Role.DECODE] += int(
+                    sample.value
+                )
+            elif not name.endswith("_bucket"):
+                counters[name] = counters.get(name, 0) + sample.value
+            elif (histogram := name.removesuffix("_bucket")) in buckets:
+                buckets[histogram][float(sample.labels["le"])] = sample.value
+    for histogram, target_s in ((_TTFT, targets.ttft_s), (_ITL, targets.itl_s)):
+        if edges := buckets[histogram]:
+            # Dynamo rounds edges to two digits, so the one meant for the target can lie a little off.
+            counters[f"{histogram}_met"] = edges[min((abs(edge - target_s), edge) for edge in edges)[1]]
+    backlog[Role.AGGREGATED] = backlog[Role.DECODE]
+    return Scrape(counters, backlog)
+
+
+def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -> Traffic | None:
+    """From an earlier and a later scrape of each frontend. None if one has restarted, and lost its counts."""
+    grown: dict[str, float] = {}
+    for before, after in pairs:
+        for name in before.counters.keys() | after.counters.keys():
+            change = after.counters.get(name, 0) - before.counters.get(name, 0)
+            if change < 0:
+                return None
+            grown[name] = grown.get(name, 0) + change
+
+    def per_sample(histogram: str, total: str = "sum") -> float | None:
+        count = grown.get(f"{histogram}_count")
+        return grown.get(f"{histogram}_{total}", 0) / count if count else None
+
+    def miss_share(histogram: str) -> float | None:
+        met = per_sample(histogram, "met")
+        return None if met is None else max(0.0, 1 - met)
+
+    return Traffic(
+        duration_s=duration_s,
+        arrivals=grown.get(_ARRIVALS, 0),
+        measured=grown.get(f"{_TTFT}_count", 0),
+        mean_input_tokens=per_sample(_INPUT),
+        mean_output_tokens=per_sample(_OUTPUT),
+        mean_ttft_s=per_sample(_TTFT),
+        mean_itl_s=per_sample(_ITL),
+        ttft_miss_share=miss_share(_TTFT),
+        itl_miss_share=miss_share(_ITL),
+    )
+
+
+class FrontendSignals:
+    def __init__(self, session: aiohttp.ClientSession, model: str, targets: LatencyTargets) -> None:
+        self._session, self._model, self._targets = session, model, targets
+        self._last: dict[str, Scrape] = {}
+        self._last_s = 0.0
+
+    async def read(self, urls: Sequence[str], now_s: float) -> tuple[Traffic | None, Counter[Role]]:
+        try:
+            scrapes = dict(zip(urls, await asyncio.gather(*map(self._scrape, urls)), strict=True))
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            return None, Counter()
+        traffic = None
+        if scrapes and scrapes.keys() == self._last.keys():
+            traffic = traffic_between([(self._last[url], scrapes[url]) for url in urls], now_s - self._last_s)
+        self._last, self._last_s = scrapes, now_s
+        return traffic, sum((scrape.backlog for scrape in scrapes.values()), Counter())
+
+    async def _scrape(self, url: str) -> Scrape:
+        async with self._session.get(f"{url}/metrics", raise_for_status=True) as response:
+            return parse_scrape(await response.text(), self._model, self._targets)

@@ -1,0 +1,56 @@
+"""Each worker's latest engine step and its limits, from Dynamo's event plane."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import msgspec
+from dynamo.llm import FpmEventSubscriber
+
+from orchestrator.pools import WorkerCounts
+from orchestrator.scaling.observation import PoolObservation, Step
+
+
+def decode_step(payload: bytes) -> Step:
+    metrics = msgspec.msgpack.decode(payload)
+    scheduled, queued = metrics["scheduled_requests"], metrics["queued_requests"]
+    return Step(
+        duration_s=metrics["wall_time"],
+        prefill_tokens=scheduled["sum_prefill_tokens"],
+        decode_requests=scheduled["num_decode_requests"],
+        kv_tokens=scheduled["sum_decode_kv_tokens"],
+        queued_prefills=queued["num_prefill_requests"],
+        queued_decodes=queued["num_decode_requests"],
+        queued_kv_tokens=queued["sum_decode_kv_tokens"],
+    )
+
+
+def serving_steps(latest: Mapping[tuple[str, int], bytes], serving_ids: Collection[int]) -> list[Step]:
+    """A worker that drains or has died leaves its last step behind, and that is not demand."""
+    serving = set(map(str, serving_ids))
+    return [decode_step(payload) for (worker, _), payload in latest.items() if worker in serving]
+
+
+class WorkerSignals:
+    def __init__(self, subscriber: FpmEventSubscriber, client: Any) -> None:
+        self._subscriber, self._client = subscriber, client
+        self._card: dict[str, Any] | None = None
+
+    @classmethod
+    async def subscribe(cls, endpoint: Any) -> Self:
+        subscriber = FpmEventSubscriber(endpoint)
+        subscriber.start_tracking()
+        return cls(subscriber, await endpoint.client())
+
+    def read(self, workers: WorkerCounts, router_backlog: int) -> PoolObservation:
+        steps = serving_steps(self._subscriber.get_recent_stats(), self._client.instance_ids())
+        if self._card is None and (cards := self._subscriber.get_model_cards()):
+            self._card = json.loads(next(iter(cards.values())))  # the workers of a pool are alike
+        if self._card is None:
+            return PoolObservation(workers, steps, router_backlog=router_backlog)
+        limits = self._card["runtime_config"]
+        capacity = (limits["total_kv_blocks"] or 0) * self._card["kv_cache_block_size"]
+        return PoolObservation(workers, steps, capacity or None, limits["max_num_seqs"], router_backlog)
+
+    def close(self) -> None:
+        self._subscriber.shutdown()

@@ -1,0 +1,1 @@
+"""The deployment spec: its typed model, loading, and the rules that span sections."""

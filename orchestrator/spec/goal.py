@@ -1,0 +1,16 @@
+"""The part of a spec that the policy may see."""
+
+from orchestrator.scaling.goal import Bounds, Goal, LatencyTargets
+from orchestrator.spec.model import Model, Spec
+
+
+def targets_of(model: Model) -> LatencyTargets:
+    return LatencyTargets(model.targets.ttft, model.targets.itl, model.targets.attainment)
+
+
+def goal_of(spec: Spec) -> Goal:
+    return Goal(
+        targets={name: targets_of(model) for name, model in spec.models.items()},
+        bounds={key: Bounds(pool.min, pool.max, pool.gpus) for key, pool in spec.pools()},
+        gpu_budget=spec.gpu_budget,
+    )

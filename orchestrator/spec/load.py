@@ -1,0 +1,81 @@
+"""A file to a spec that can work, or to one message that says what is wrong and where."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from orchestrator.errors import InputError
+from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.document import MOST_BYTES, Document, parse_document
+from orchestrator.spec.model import Spec
+from orchestrator.spec.rules import Finding, Severity, review
+from orchestrator.spec.shape import ModelShape, find_shape
+
+_MOST_ERRORS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class CheckedSpec:
+    spec: Spec
+    shapes: dict[str, ModelShape | None]
+    remarks: list[str]  # warnings and notes; errors are raised
+
+
+def load_spec(path: Path, engine: EngineKind | None = None) -> CheckedSpec:
+    """Read and check a spec. `engine` replaces every model's `engine.kind`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    return check_document(parse_document(content, str(path)), path.absolute().parent, engine)
+
+
+def check_document(document: Document, folder: Path, engine: EngineKind | None = None) -> CheckedSpec:
+    if not isinstance(document.data, dict):
+        raise InputError(f"{document.name}: a spec is a YAML mapping with the key `models`")
+    if engine:
+        _set_engine(document.data, engine)
+    try:
+        spec = Spec.model_validate(document.data, context={"folder": folder})
+    except ValidationError as invalid:
+        raise _refusal(document, [_as_finding(error) for error in invalid.errors()]) from None
+    shapes = {name: find_shape(model) for name, model in spec.models.items()}
+    findings = list(review(spec, shapes))
+    if errors := [finding for finding in findings if finding.severity is Severity.ERROR]:
+        raise _refusal(document, errors)
+    remarks = [f"{finding.severity}: {document.locate(finding.path)}: {finding.message}" for finding in findings]
+    return CheckedSpec(spec, shapes, remarks)
+
+
+def _set_engine(data: dict[str, Any], kind: EngineKind) -> None:
+    # Done before validation, because the other defaults depend on the kind.
+    models = data.get("models")
+    for model in models.values() if isinstance(models, dict) else ():
+        if isinstance(model, dict) and isinstance(engine := model.get("engine") or {}, dict):
+            model["engine"] = engine | {"kind": kind}
+
+
+def _as_finding(error: ErrorDetails) -> Finding:
+    path = tuple(part for part in error["loc"] if part != "[key]")
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    match error["type"]:
+        case "unknown_key":
+            path = (*path, error["ctx"]["key"])
+        case "missing":
+            message = "this key is required"
+        case "model_type" | "dict_type":
+            message = "should be a mapping of keys to values"
+        case "string_pattern_mismatch":
+            message = f"this name has a character that is not allowed; it must match {error['ctx']['pattern']}"
+    return Finding(Severity.ERROR, path, message)
+
+
+def _refusal(document: Document, errors: list[Finding]) -> InputError:
+    lines = [f"{document.locate(error.path)}: {error.message}" for error in errors[:_MOST_ERRORS_SHOWN]]
+    if len(errors) > len(lines):
+        lines.append(f"and {len(errors) - len(lines)} more")
+    return InputError("\n".join(lines))

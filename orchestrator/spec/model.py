@@ -1,0 +1,204 @@
+"""The spec's keys, their types and their defaults."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from orchestrator.pools import PoolKey, Role
+from orchestrator.spec.choices import Compression, EngineKind, RouterMode
+from orchestrator.spec.section import Count, Environment, Section, Text, Whole
+from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share
+
+MOST_WORKERS = 10_000
+
+
+def _beside_spec(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context["folder"], path.expanduser()) if info.context else path
+
+
+SpecPath = Annotated[Path, AfterValidator(_beside_spec)]
+PositiveSeconds = Annotated[Seconds, Field(gt=0)]
+
+
+class Targets(Section):
+    ttft: PositiveSeconds
+    """Longest acceptable time to the first token."""
+    itl: PositiveSeconds
+    """Longest acceptable mean time between a request's tokens."""
+    attainment: Share = 0.95
+    """Share of requests that must meet both."""
+
+
+class Engine(Section):
+    kind: EngineKind = EngineKind.GPU
+    """What the workers run."""
+    block_size: Count = 256
+    """Tokens per KV block, for the router, the engines and LMCache alike. 32 on `cpu`."""
+    max_model_len: Count | None = None
+    """Longest prompt plus answer, in tokens. The model's own limit if absent; 2048 on `cpu`."""
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    """Type of the weights. `bfloat16` on `cpu`."""
+    kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] = "auto"
+    """Type of the KV cache."""
+    kv_cache_size: Bytes | None = None
+    """The engine's own KV cache, per worker. What vLLM finds free on its GPUs if absent; 48Mi on `cpu`."""
+    drain_timeout: PositiveSeconds = 600.0
+    """How long a leaving worker may take to finish its requests."""
+    args: list[Text] = []
+    """Extra vLLM arguments for every pool."""
+    env: Environment = {}
+    """Extra environment for every pool."""
+
+    @model_validator(mode="after")
+    def _fit_the_cpu(self) -> Self:
+        if self.kind is EngineKind.CPU:
+            small = {"block_size": 32, "max_model_len": 2048, "dtype": "bfloat16", "kv_cache_size": 48 * MIB}
+            for field in small.keys() - self.model_fields_set:
+                setattr(self, field, small[field])
+        return self
+
+
+class Pool(Section):
+    min: Annotated[Count, Field(le=MOST_WORKERS)] = 1
+    """Fewest workers."""
+    max: Annotated[Count, Field(le=MOST_WORKERS)] = 8
+    """Most workers. 2 on `cpu`."""
+    initial: Annotated[Count, Field(le=MOST_WORKERS)] | None = None
+    """Workers at the start. `min` if absent."""
+    gpus: Count = 1
+    """GPUs per worker, which is its tensor parallelism."""
+    memory: Bytes | None = None
+    """Host memory per worker. If absent, what the engine, the RAM tier and `sharedMemory` need."""
+    shared_memory: Bytes | None = None
+    """Size of `/dev/shm` per worker. 2Gi per GPU if absent."""
+    args: list[Text] = []
+    """Extra vLLM arguments for this pool."""
+    env: Environment = {}
+    """Extra environment for this pool."""
+
+    @property
+    def initial_size(self) -> int:
+        return self.initial or self.min
+
+
+class Pools(Section):
+    prefill: Pool | None = None
+    """Workers that read prompts."""
+    decode: Pool | None = None
+    """Workers that write answers."""
+    aggregated: Pool | None = None
+    """Workers that do both, instead of the other two pools."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_is_wanted(cls, data: Any) -> Any:
+        return {role: {} if pool is None else pool for role, pool in data.items()} if isinstance(data, dict) else data
+
+    @model_validator(mode="after")
+    def _split_or_aggregated(self) -> Self:
+        if not self.aggregated:
+            self.prefill = self.prefill or Pool()
+            self.decode = self.decode or Pool()
+        elif self.prefill or self.decode:
+            raise ValueError("use either prefill and decode, or aggregated alone")
+        return self
+
+    def by_role(self) -> dict[Role, Pool]:
+        return {role: pool for role in Role if (pool := getattr(self, role))}
+
+
+class Router(Section):
+    mode: RouterMode = RouterMode.KV
+    """`kv` sends a prompt where its prefix is cached."""
+    migration_limit: Annotated[Whole, Field(le=100)] = 3
+    """How often a request may move to another worker when its own dies. 0 turns that off."""
+
+
+class Disk(Section):
+    size: Bytes
+    """Cap per worker."""
+    path: SpecPath
+    """Folder on a fast disk. Each worker takes a subfolder."""
+    compression: Compression = Compression.NONE
+    """`fp8` halves the files. It is lossy: answers can change after a disk hit."""
+
+
+class Cache(Section):
+    cpu: Bytes
+    """RAM tier per worker, whatever its GPU count. The disk tier is read and written through it."""
+    disk: Disk | None = None
+    """Disk tier."""
+
+
+class Simulated(Section):
+    profile: SpecPath | None = None
+    """Step timings, as an `.npz` file in the format of Dynamo's mocker."""
+    kv_blocks: Count | None = None
+    """KV blocks that a worker holds."""
+    kv_bytes_per_token: Count | None = None
+    """Size of one token's KV. From the model's configuration if absent."""
+    transfer_gb_per_s: float = Field(25.0, gt=0, alias="transferGBps")
+    """Speed of the link from prefill to decode, in gigabytes a second."""
+    startup: Seconds | None = None
+    """How long a worker takes to start."""
+
+
+class Model(Section):
+    source: Annotated[Text, Field(min_length=1, max_length=4096)]
+    """Hub id or folder."""
+    targets: Targets
+    engine: Engine = Field(default_factory=Engine)
+    pools: Pools = Field(default_factory=Pools)
+    router: Router = Field(default_factory=Router)
+    cache: Cache | None = None
+    """Offload of KV from the workers that read prompts. None if absent."""
+    simulated: Simulated = Field(default_factory=Simulated)
+    """The hardware that the `mock` engine pretends to be."""
+
+    @field_validator("source")
+    @classmethod
+    def _folder_or_hub_id(cls, source: str, info: ValidationInfo) -> str:
+        folder = _beside_spec(Path(source), info)
+        return str(folder) if source.startswith((".", "/", "~")) or (info.context and folder.is_dir()) else source
+
+    @model_validator(mode="after")
+    def _default_bounds(self) -> Self:
+        for pool in self.pools.by_role().values():
+            if "max" not in pool.model_fields_set:
+                usual = 2 if self.engine.kind is EngineKind.CPU else pool.max
+                pool.max = max(usual, pool.min, pool.initial_size)
+        return self
+
+    @property
+    def folder(self) -> Path | None:
+        """The model's folder, unless it comes from the hub."""
+        return Path(self.source) if self.source.startswith("/") else None
+
+    def cache_of(self, role: Role) -> Cache | None:
+        return self.cache if role.prefills else None
+
+    def shared_memory_of(self, pool: Pool) -> int:
+        usual = {EngineKind.GPU: 2 * GIB * pool.gpus, EngineKind.CPU: 256 * MIB, EngineKind.MOCK: 0}
+        return pool.shared_memory or usual[self.engine.kind]
+
+
+ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@+-]*$", max_length=128)]
+
+
+class Spec(Section):
+    gpu_budget: Count | None = None
+    """Most GPUs in use at once, over all models. Starting and draining workers count."""
+    models: Annotated[dict[ModelName, Model], Field(min_length=1)]
+    """The models, by the name that clients ask for."""
+    helm_global: dict[str, Any] = Field({}, alias="global")
+    """Reserved by Helm, and ignored."""
+
+    def pools(self) -> Iterator[tuple[PoolKey, Pool]]:
+        for name, model in self.models.items():
+            for role, pool in model.pools.by_role().items():
+                yield PoolKey(name, role), pool
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True)

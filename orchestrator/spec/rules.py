@@ -1,0 +1,143 @@
+"""The rules that span sections of the spec: what cannot work, and what would disappoint."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from orchestrator.pools import Role
+from orchestrator.spec.choices import Compression, EngineKind
+from orchestrator.spec.document import KeyPath
+from orchestrator.spec.model import Model, Pool, Spec
+from orchestrator.spec.reserved import forbidden
+from orchestrator.spec.shape import ModelShape
+from orchestrator.spec.sizing import kv_value_bytes, memory_parts, tier_sizes
+from orchestrator.spec.units import MIB, format_size
+
+_LEAST_SHARED_MEMORY = 256 * MIB
+_LEAST_TIER = MIB
+_BLOCK_MULTIPLE = {EngineKind.CPU: 32, EngineKind.GPU: 16, EngineKind.MOCK: 2}
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    path: KeyPath
+    message: str
+
+
+def _error(message: str, *path: str) -> Finding:
+    return Finding(Severity.ERROR, path, message)
+
+
+def _warning(message: str, *path: str) -> Finding:
+    return Finding(Severity.WARNING, path, message)
+
+
+def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Finding]:
+    yield from _budget(spec)
+    for name, model in spec.models.items():
+        for finding in _model(model, shapes[name]):
+            yield Finding(finding.severity, ("models", name, *finding.path), finding.message)
+
+
+def _budget(spec: Spec) -> Iterator[Finding]:
+    budget = spec.gpu_budget
+    least = sum(pool.min * pool.gpus for _, pool in spec.pools())
+    initial = sum(pool.initial_size * pool.gpus for _, pool in spec.pools())
+    if budget and least > budget:
+        yield _error(f"the pools' minimums need {least} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
+    elif budget and initial > budget:
+        yield _error(f"the pools start on {initial} GPUs, but the budget is {budget}; lower an `initial`", "gpuBudget")
+
+
+def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
+    if shape is None:
+        skipped = "cannot read the model's config.json, so the checks that need it are skipped"
+        yield Finding(Severity.NOTE, ("source",), skipped)
+    yield from _engine(model, shape)
+    yield from _cache(model)
+    for role, pool in model.pools.by_role().items():
+        yield from _bounds(role, pool)
+        yield from _devices(model, role, pool, shape)
+        yield from _memory(model, role, pool, shape)
+        yield from _tiers(model, role, shape)
+        for section, message in forbidden(pool.args, pool.env, per_pool=True):
+            yield _error(message, "pools", role, section)
+
+
+def _engine(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
+    engine = model.engine
+    multiple = _BLOCK_MULTIPLE[engine.kind]
+    if engine.block_size % multiple:
+        yield _error(f"must be a multiple of {multiple} on the {engine.kind} engine", "engine", "blockSize")
+    context = shape.context_tokens if shape and engine.kind is not EngineKind.MOCK else None
+    # Extra arguments can stretch the context, with RoPE scaling for instance.
+    if context and (engine.max_model_len or 0) > context and not (engine.args or engine.env):
+        yield _error(f"the model takes at most {context:,} tokens; set that or less", "engine", "maxModelLen")
+    for section, message in forbidden(engine.args, engine.env, per_pool=False):
+        yield _error(message, "engine", section)
+
+
+def _bounds(role: Role, pool: Pool) -> Iterator[Finding]:
+    if pool.min > pool.max:
+        yield _error(f"min ({pool.min}) is above max ({pool.max})", "pools", role, "min")
+    elif not pool.min <= pool.initial_size <= pool.max:
+        yield _error(f"must lie between min ({pool.min}) and max ({pool.max})", "pools", role, "initial")
+
+
+def _devices(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> Iterator[Finding]:
+    if model.engine.kind is EngineKind.GPU and shape and shape.attention_heads % pool.gpus:
+        yield _error(f"must divide the model's {shape.attention_heads} attention heads", "pools", role, "gpus")
+
+
+def _memory(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> Iterator[Finding]:
+    if pool.shared_memory and pool.shared_memory < _LEAST_SHARED_MEMORY:
+        least = format_size(_LEAST_SHARED_MEMORY)
+        yield _error(f"vLLM's processes talk through /dev/shm; give it {least} or more", "pools", role, "sharedMemory")
+    parts = memory_parts(model, role, shape)
+    if pool.memory and pool.memory < sum(parts.values()):
+        detail = ", ".join(f"{format_size(size)} for {part}" for part, size in parts.items())
+        needs = f"a worker needs {format_size(sum(parts.values()))} ({detail})"
+        yield _error(f"{format_size(pool.memory)} is too little: {needs}", "pools", role, "memory")
+
+
+def _cache(model: Model) -> Iterator[Finding]:
+    if model.cache is None:
+        return
+    disk = model.cache.disk
+    for size, *path in [(model.cache.cpu, "cpu"), *([(disk.size, "disk", "size")] if disk else [])]:
+        if size < _LEAST_TIER:
+            yield _error(f"{format_size(size)} is too small for a tier; give a unit, like {size}Gi", "cache", *path)
+    if disk and model.engine.kind is EngineKind.MOCK:
+        yield Finding(Severity.NOTE, ("cache", "disk"), "simulated workers have no disk tier")
+    if disk and disk.compression is Compression.FP8:
+        where = ("cache", "disk", "compression")
+        if kv_value_bytes(model) == 1:
+            yield _error("the KV cache is fp8 already; remove this key", *where)
+        else:
+            yield _warning("fp8 is lossy: answers can change after a disk hit", *where)
+
+
+def _tiers(model: Model, role: Role, shape: ModelShape | None) -> Iterator[Finding]:
+    sizes = tier_sizes(model, role, shape)
+    longest = model.engine.max_model_len
+    own = sizes[0]
+    if model.engine.kv_cache_size and longest and own.tokens is not None and own.tokens < longest and role.prefills:
+        too_few = f"holds {own.tokens:,} tokens, less than one request of {longest:,}"
+        yield _error(f"{too_few}; raise it, or lower maxModelLen", "engine", "kvCacheSize")
+    for upper, lower, path in zip(sizes, sizes[1:], [("cpu",), ("disk", "size")], strict=False):
+        if lower.tokens is not None and lower.tokens < model.engine.block_size:
+            yield _error(f"the {lower.name} tier cannot hold one block of KV; raise it", "cache", *path)
+        elif lower.tokens and upper.tokens and lower.tokens <= upper.tokens:
+            about = "about " if upper.estimated else ""
+            yield _warning(
+                f"the {lower.name} tier keeps {lower.tokens:,} tokens and the {upper.name} cache above it "
+                f"{about}{upper.tokens:,}, so it will rarely hold anything that is not there too; raise it",
+                *("cache", *path),
+            )

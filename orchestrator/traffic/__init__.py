@@ -1,0 +1,1 @@
+"""Requests to send, and the driver that sends them."""

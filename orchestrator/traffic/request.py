@@ -1,0 +1,32 @@
+"""A request to send or replay, and what became of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.scaling.goal import LatencyTargets
+
+TRACE_BLOCK_TOKENS = 512
+
+
+class Request(NamedTuple):
+    due_s: float
+    input_tokens: int
+    output_tokens: int
+    # One id per block of the prompt. Requests whose ids begin alike share that prefix; no ids, no sharing.
+    block_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    due_s: float
+    input_tokens: int
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    ttft_s: float | None = None  # from the time when the request was due
+    itl_s: float | None = None  # mean; None for an answer of one token
+    error: str | None = None
+
+    def attains(self, targets: LatencyTargets) -> bool:
+        if self.error or self.ttft_s is None:
+            return False
+        return self.ttft_s <= targets.ttft_s and (self.itl_s or 0) <= targets.itl_s

@@ -1,0 +1,63 @@
+"""Entry point of every Dynamo process: `python -m trimtab_worker PROGRAM [OPTIONS] -- ARGUMENTS`."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from . import dynamo_hooks
+from .cache_server import cache_server
+from .disk_slot import DiskSlot
+from .drain import Drain
+
+
+def parse_options(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="trimtab_worker", allow_abbrev=False)
+    parser.add_argument("program", choices=["frontend", "mocker", "vllm"])
+    parser.add_argument("--file", action="append", default=[], metavar="FLAG=TEXT", help="pass TEXT as a file")
+    parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
+    parser.add_argument("--drain-timeout", type=float, default=600)
+    parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
+    parser.add_argument("--cache-server", type=json.loads, help="arguments of `lmcache server`, as a JSON list")
+    parser.add_argument("--cache-http-port", type=int)
+    parser.add_argument("--disk-folder", type=Path)
+    parser.add_argument("--disk-keep-bytes", type=int)
+    parser.add_argument("--disk-layout")
+    return parser.parse_args(words)
+
+
+def _as_file_argument(assignment: str) -> str:
+    # Held in memory, so that no backend has to place a file and none is left behind.
+    flag, _, text = assignment.partition("=")
+    descriptor = os.memfd_create(flag)
+    os.write(descriptor, text.encode())
+    return f"--{flag}=/proc/self/fd/{descriptor}"
+
+
+def main() -> None:
+    split = sys.argv.index("--")
+    options = parse_options(sys.argv[1:split])
+    sys.argv[1:] = [*sys.argv[split + 1 :], *map(_as_file_argument, options.file)]
+    time.sleep(options.delay)
+    if options.program == "frontend":
+        dynamo_hooks.run_frontend()
+        return
+    drain = Drain.of_this_worker(options.drain_timeout, hands_over_kv=options.hands_over_kv)
+    if options.program == "mocker":
+        dynamo_hooks.run_mocker(drain)
+        return
+    with ExitStack() as stack:
+        if options.cache_server:
+            folder = None
+            if options.disk_folder:
+                slot = DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes)
+                folder = stack.enter_context(slot).files
+            stack.enter_context(cache_server(options.cache_server, options.cache_http_port, folder))
+        dynamo_hooks.run_vllm(drain)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""A worker's own folder of the disk tier, kept within its cap across restarts.
+
+LMCache finds the files of an earlier run but neither counts nor evicts them. They stay here for as long as there is
+room, and go, oldest first, as new ones arrive.
+"""
+
+import fcntl
+import itertools
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TextIO
+
+_LEAST_PAUSE_S = 0.5
+_PAUSE_PER_SCAN = 20  # so that scanning a huge folder takes a twentieth of a core
+
+
+class DiskSlot:
+    def __init__(self, parent: Path, layout: str, keep_bytes: int) -> None:
+        folder, self._lock = _claim_folder(parent)
+        self.files = folder / "kv"
+        self.files.mkdir(exist_ok=True)
+        self._keep_bytes = keep_bytes
+        self._closed = threading.Event()
+        sizes = self._scan()
+        self._inherited = deque(sorted(sizes, key=lambda name: sizes[name].st_mtime))
+        stamp = folder / "layout"
+        if not stamp.exists() or stamp.read_text() != layout:
+            self._drop_inherited(down_to=-1)  # KV of another layout would be read as garbage
+            stamp.write_text(layout)
+        self.make_room()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._keep_making_room, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._lock.close()
+
+    def make_room(self) -> None:
+        self._drop_inherited(down_to=self._keep_bytes)
+
+    def _keep_making_room(self) -> None:
+        pause_s = _LEAST_PAUSE_S
+        while self._inherited and not self._closed.wait(pause_s):
+            began = time.monotonic()
+            self.make_room()
+            pause_s = max(_LEAST_PAUSE_S, (time.monotonic() - began) * _PAUSE_PER_SCAN)
+
+    def _drop_inherited(self, down_to: int) -> None:
+        present = self._scan()
+        used = sum(status.st_size for status in present.values())
+        while self._inherited and used > down_to:
+            name = self._inherited.popleft()
+            (self.files / name).unlink(missing_ok=True)
+            used -= present[name].st_size if name in present else 0
+
+    def _scan(self) -> dict[str, os.stat_result]:
+        found = {}
+        with os.scandir(self.files) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):  # LMCache evicts while we look
+                    if entry.is_file(follow_symlinks=False):
+                        found[entry.name] = entry.stat()
+        return found
+
+
+def _claim_folder(parent: Path) -> tuple[Path, TextIO]:
+    """The lowest slot that no running worker holds, so that a restarted worker finds a warm folder."""
+    parent.mkdir(parents=True, exist_ok=True)
+    slots = itertools.count()
+    while True:
+        folder = parent / f"slot-{next(slots)}"
+        folder.mkdir(mode=0o700, exist_ok=True)  # KV derives from users' prompts
+        lock = (folder / "lock").open("w")
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+        else:
+            return folder, lock

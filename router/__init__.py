@@ -1,0 +1,1 @@
+"""How requests find a worker."""
