@@ -68,7 +68,7 @@ class Scene:
             self.run = Run("mock", targets, self._outcomes, supervisor.gpu_hours() - gpu_hours_before, timeline)
 
     def view(self, supervisor: Supervisor) -> RenderableType:
-        elapsed_s = time.monotonic() - self._start_s if self._start_s else 0
+        elapsed_s = min(time.monotonic() - self._start_s, _DURATION_S) if self._start_s else 0
         load = f"{_rate_at(elapsed_s):.1f} requests/s, {len(self._outcomes)} answered"
         title = f"{elapsed_s:.0f} of {_DURATION_S} s: {load} (simulated timing)"
         pools = {key: pool.counts() for key, pool in supervisor.pools.items()}

@@ -62,9 +62,11 @@ class Interruption:
 
     def run(self, main: Callable[[], Awaitable[None]]) -> None:
         async def guarded() -> None:
+            task = asyncio.current_task()
+            assert task
             for number in _STOP_SIGNALS:
                 if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                    asyncio.get_running_loop().add_signal_handler(number, self._on_signal, asyncio.current_task())
+                    asyncio.get_running_loop().add_signal_handler(number, self._on_signal, task)
             await main()
 
         try:

@@ -55,7 +55,7 @@ def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 class _ShallowLoader(yaml.SafeLoader):
     _depth = 0
 
-    def compose_node(self, parent: Any, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
         if self._depth > DEEPEST_NESTING:
             raise _refusal(f"nested more than {DEEPEST_NESTING} deep", parent.start_mark)

@@ -46,9 +46,9 @@ class Engine(Section):
     """The engine's own KV cache, per worker. What vLLM finds free on its GPUs if absent; 48Mi on `cpu`."""
     drain_timeout: PositiveSeconds = 600.0
     """How long a leaving worker may take to finish its requests."""
-    args: list[Text] = []
+    args: list[Text] = Field(default_factory=list)
     """Extra vLLM arguments for every pool."""
-    env: Environment = {}
+    env: Environment = Field(default_factory=dict)
     """Extra environment for every pool."""
 
     @model_validator(mode="after")
@@ -73,9 +73,9 @@ class Pool(Section):
     """Host memory per worker. If absent, what the engine, the RAM tier and `sharedMemory` need."""
     shared_memory: Bytes | None = None
     """Size of `/dev/shm` per worker. 2Gi per GPU if absent."""
-    args: list[Text] = []
+    args: list[Text] = Field(default_factory=list)
     """Extra vLLM arguments for this pool."""
-    env: Environment = {}
+    env: Environment = Field(default_factory=dict)
     """Extra environment for this pool."""
 
     @property

@@ -1,11 +1,12 @@
 """Timing profiles: the `.npz` files from which Dynamo's mocker and simulator take their step times."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+Values = NDArray[np.floating[Any]]
 
 
 def save_profile(

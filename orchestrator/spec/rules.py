@@ -111,8 +111,8 @@ def _cache(model: Model) -> Iterator[Finding]:
     if model.cache is None:
         return
     disk = model.cache.disk
-    for size, *path in [(model.cache.cpu, "cpu"), *([(disk.size, "disk", "size")] if disk else [])]:
-        if size < _LEAST_TIER:
+    for size, path in [(model.cache.cpu, ["cpu"]), (disk.size if disk else None, ["disk", "size"])]:
+        if size and size < _LEAST_TIER:
             yield _error(f"{format_size(size)} is too small for a tier; give a unit, like {size}Gi", "cache", *path)
     if disk and model.engine.kind is EngineKind.MOCK:
         yield Finding(Severity.NOTE, ("cache", "disk"), "simulated workers have no disk tier")

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 from huggingface_hub import get_session, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from orchestrator.spec.model import Model
 

@@ -24,7 +24,8 @@ def arrivals(rate_at: Callable[[float], float], duration_s: float, rng: random.R
 def independent(times: Iterable[float], input_tokens: int, output_tokens: int, rng: random.Random) -> Iterator[Request]:
     """Requests that share no prefix, with lengths from half to one and a half times the means."""
     for due_s in times:
-        yield Request(due_s, *(max(1, round(mean * rng.uniform(0.5, 1.5))) for mean in (input_tokens, output_tokens)))
+        prompt, answer = (max(1, round(mean * rng.uniform(0.5, 1.5))) for mean in (input_tokens, output_tokens))
+        yield Request(due_s, prompt, answer)
 
 
 def conversations(

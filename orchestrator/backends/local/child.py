@@ -16,6 +16,7 @@ from orchestrator.backends.local.reaper import Reaper
 from orchestrator.errors import TrimtabError
 
 _POLL_S = 0.2
+_WORTH_TELLING_S = 0.5
 _FIRST_BACKOFF_S = 1.0
 _LONGEST_BACKOFF_S = 60.0
 _HEALTHY_AFTER_S = 60.0  # a process that served this long starts again without the delays of earlier crashes
@@ -106,7 +107,8 @@ class Child:
             while process.poll() is None and await self.wait_unless_leaving(_POLL_S):
                 if self.state is State.STARTING and await program.is_ready() and not self._leaving.is_set():
                     shared_memory = process_group.shared_memory_of(process.pid)
-                    self._surroundings.say(f"{self.name} is ready after {time.monotonic() - self.since_s:.0f} s")
+                    if (took_s := time.monotonic() - self.since_s) >= _WORTH_TELLING_S:
+                        self._surroundings.say(f"{self.name} is ready after {took_s:.0f} s")
                     self._enter(State.READY)
                     was_ready = True
             if self._leaving.is_set():

@@ -1,0 +1,87 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from tests.support.client import Answer, ask, fresh_prompt
+from tests.support.deployment import marked_processes, running
+from tests.support.specs import write_spec
+from tests.support.waiting import wait_for
+
+MOCK = {"kind": "mock", "blockSize": 32}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    pools = {"prefill": {"min": 3}}
+    with running(
+        write_spec(tmp_path_factory.mktemp("up"), engine=MOCK, pools=pools, targets={"ttft": "1.5s", "itl": "40ms"})
+    ) as up:
+        yield up
+
+
+def test_a_repeated_prompt_returns_to_the_worker_that_holds_it(shared):
+    prompt = fresh_prompt(600)
+    first = ask(shared.url, prompt).nvext
+    again = shared.wait_for(lambda: (seen := ask(shared.url, prompt).nvext)["timing"]["kv_hit_rate"] > 0.9 and seen)
+    assert first["timing"]["kv_hit_rate"] < 0.1
+    assert again["worker_id"]["prefill_worker_id"] != again["worker_id"]["decode_worker_id"]
+    workers = {ask(shared.url, prompt).nvext["worker_id"]["prefill_worker_id"] for _ in range(8)}
+    assert len(workers) == 1
+
+
+def test_the_histograms_have_an_edge_on_each_target(shared):
+    ask(shared.url, "hello", 5)
+    page = httpx.get(f"{shared.url}/metrics").text
+    assert 'time_to_first_token_seconds_bucket{model="m",le="1.5"}' in page
+    assert 'inter_token_latency_seconds_bucket{model="m",le="0.04"}' in page
+
+
+def test_the_api_and_the_workers_listen_on_loopback(shared):
+    ports = {int(shared.url.rpartition(":")[2]), *(seen["ports"].get("system") for seen in shared.processes().values())}
+    sockets = [socket for process in marked_processes(shared.mark) for socket in process.net_connections("tcp")]
+    hosts = [
+        socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN and socket.laddr.port in ports
+    ]
+    assert hosts == ["127.0.0.1"] * 5
+
+
+def test_a_worker_that_keeps_dying_restarts_with_back_off(shared):
+    for _ in range(2):
+        shared.kill_and_await_restart("prefill-2")
+    assert "prefill-2 again in 1 s" in shared.output() and "prefill-2 again in 2 s" in shared.output()
+
+
+def test_two_deployments_share_a_machine_and_an_aggregated_one_serves(shared, tmp_path):
+    with running(write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}})) as other:
+        workers = ask(other.url, "hello").nvext["worker_id"]
+        assert workers["prefill_worker_id"] == workers["decode_worker_id"]
+        assert ask(shared.url, "hello").nvext["worker_id"]["decode_worker_id"] != workers["decode_worker_id"]
+
+
+def test_ctrl_c_lets_a_running_stream_finish(tmp_path):
+    with (
+        running(write_spec(tmp_path, engine=MOCK, router={"migrationLimit": 0})) as up,
+        ThreadPoolExecutor() as threads,
+    ):
+        answer = Answer()
+        stream = threads.submit(ask, up.url, "hello", 1200, into=answer)
+        up.wait_for(lambda: answer.text)
+        up.process.send_signal(signal.SIGINT)
+        up.wait_for(lambda: "Draining" in up.output())
+        assert not stream.done()
+        assert stream.result().usage["completion_tokens"] == 1200
+        assert up.process.wait(30) == 0
+
+
+def test_nothing_outlives_a_killed_supervisor(tmp_path):
+    with running(write_spec(tmp_path, engine=MOCK)) as up:
+        frontend = psutil.Process(up.processes()["frontend"]["pid"])
+        scratch = Path(frontend.environ()["DYN_FILE_KV"]).parent
+        assert len(marked_processes(up.mark)) >= 5 and scratch.exists()
+        up.process.kill()
+        wait_for(lambda: not marked_processes(up.mark), 10)
+        assert not scratch.exists()

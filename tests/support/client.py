@@ -1,0 +1,70 @@
+"""Requests to a frontend, with what Dynamo can tell about their way."""
+
+import json
+import random
+import time
+from dataclasses import dataclass, field
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from orchestrator.traffic.prompts import prompt_text
+from orchestrator.traffic.request import Request
+
+
+def fresh_prompt(tokens):
+    return f"{random.getrandbits(40)} {prompt_text(Request(0, tokens, 1))}"
+
+
+@dataclass
+class Answer:
+    text: str = ""
+    ttft_s: float | None = None
+    finish_reason: str | None = None
+    usage: dict = field(default_factory=dict)
+    nvext: dict = field(default_factory=dict)
+    headers: dict = field(default_factory=dict)
+    ended_s: float | None = None
+
+
+def ask(url, prompt, max_tokens=2, *, model="m", into=None, headers=None, **extra):
+    """Stream one answer. Another thread can watch it grow in `into`."""
+    body = {
+        "model": model,
+        "messages": [{"role": "user", "content": prompt}],
+        "max_tokens": max_tokens,
+        "temperature": 0,
+        "ignore_eos": True,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "nvext": {"extra_fields": ["worker_id", "timing"]},
+    } | extra
+    answer = into or Answer()
+    with httpx.Client(timeout=300, headers=headers, verify=False) as client:
+        began_s = time.monotonic()
+        with client.stream("POST", f"{url}/v1/chat/completions", json=body) as response:
+            assert response.status_code == 200, response.read()
+            answer.headers = response.headers
+            for line in response.iter_lines():
+                if line.startswith("data: {"):
+                    _take(json.loads(line[5:]), answer, began_s)
+    assert answer.finish_reason, "the stream was cut"
+    answer.ended_s = time.monotonic()
+    return answer
+
+
+def _take(event, answer, began_s):
+    assert "error" not in event, event
+    answer.usage = event.get("usage") or answer.usage
+    answer.nvext |= event.get("nvext") or {}
+    for choice in event["choices"]:
+        answer.ttft_s = answer.ttft_s or time.monotonic() - began_s
+        answer.text += choice["delta"].get("content") or ""
+        answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
+
+
+def metric(url, name, **labels):
+    page = httpx.get(f"{url}/metrics", timeout=30, verify=False).raise_for_status().text
+    lines = "\n".join(line for line in page.splitlines() if line.startswith(name))
+    samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
+    return sum(sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items())

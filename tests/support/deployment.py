@@ -1,0 +1,113 @@
+"""`trimtab up`, run as a user runs it."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from orchestrator.backends.local.api import connect
+from orchestrator.pools import PoolKey, Role
+from orchestrator.scaling.decision import PoolDecision, Reason
+from tests.support.waiting import wait_for
+
+TRIMTAB = [sys.executable, "-m", "orchestrator.cli"]
+_MARK = "TRIMTAB_TEST_RUN"
+
+
+def marked_processes(mark):
+    """Every live process that descends from the run with this mark, orphans included."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_MARK) == mark and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def trimtab(*arguments, env=None, timeout_s=300, cwd=None):
+    """Run a command to its end, and see that it leaves nothing running."""
+    mark = uuid.uuid4().hex
+    environment = os.environ | {_MARK: mark, "COLUMNS": "200"} | (env or {})
+    command = [*TRIMTAB, *map(str, arguments)]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout_s, cwd=cwd)
+    wait_for(lambda: not marked_processes(mark), 10)
+    assert "Traceback" not in run.stderr, run.stderr
+    return run
+
+
+class Deployment:
+    def __init__(self, spec, arguments, env):
+        self.mark = uuid.uuid4().hex
+        self.logs = spec.parent / f"logs-{self.mark[:6]}"
+        self._output = spec.parent / f"up-{self.mark[:6]}.txt"
+        command = [*TRIMTAB, "up", str(spec), "--port=0", f"--logs={self.logs}", *arguments]
+        with self._output.open("w") as output:
+            self.process = subprocess.Popen(
+                command, env=os.environ | env | {_MARK: self.mark}, stdout=output, stderr=output
+            )
+
+    def output(self):
+        return self._output.read_text()
+
+    def wait_for(self, condition, timeout_s=60):
+        def while_running():
+            assert self.process.poll() is None, self.output()
+            return condition()
+
+        return wait_for(while_running, timeout_s, self.output)
+
+    @property
+    def url(self):
+        return self.wait_for(lambda: re.search(r"Serving \S+ at (\S+)/v1", self.output()), 900)[1]
+
+    def processes(self):
+        return json.loads((self.logs / "processes.json").read_text())["processes"]
+
+    def workers(self, role, state="ready"):
+        return [name for name, seen in self.processes().items() if role in name and state in (None, seen["state"])]
+
+    def port_url(self, name, port="system"):
+        return f"http://127.0.0.1:{self.processes()[name]['ports'][port]}"
+
+    def signal(self, name, number):
+        pid = self.wait_for(lambda: self.processes()[name]["pid"])
+        os.killpg(pid, number)
+        return pid
+
+    def kill_and_await_restart(self, name, timeout_s=60):
+        old = self.signal(name, signal.SIGKILL)
+        self.wait_for(
+            lambda: (now := self.processes()[name])["pid"] not in (old, None) and now["state"] == "ready", timeout_s
+        )
+
+    def resize(self, **sizes):
+        """Take the controller's place."""
+        self.signal("controller", signal.SIGSTOP)
+
+        async def send():
+            async with connect(Path(json.loads((self.logs / "processes.json").read_text())["socket"])) as backend:
+                await backend.resize(
+                    {PoolKey("m", Role(role)): PoolDecision(size, Reason.LOAD) for role, size in sizes.items()}
+                )
+
+        asyncio.run(send())
+
+
+@contextmanager
+def running(spec, *arguments, env=None):
+    deployment = Deployment(spec, arguments, env or {})
+    try:
+        assert deployment.url
+        yield deployment
+    finally:
+        deployment.process.kill()
+        deployment.process.wait()
+        wait_for(lambda: not marked_processes(deployment.mark), 30)

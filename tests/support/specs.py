@@ -1,0 +1,40 @@
+"""Small specs, built from the keys that a test cares about."""
+
+import json
+
+import yaml
+
+from orchestrator.spec.load import load_spec
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# An 8B model: 147,456 bytes of KV per token.
+CONFIG_8B = {
+    "num_hidden_layers": 36,
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 151936,
+    "max_position_embeddings": 40960,
+}
+
+
+def model_section(**keys):
+    return {"source": SMALL_MODEL, "targets": {"ttft": "2s", "itl": "50ms"}} | keys
+
+
+def write_spec(folder, top=None, **keys):
+    path = folder / "spec.yaml"
+    path.write_text(yaml.safe_dump({"models": {"m": model_section(**keys)}} | (top or {}), sort_keys=False))
+    return path
+
+
+def offline_model(folder, config=CONFIG_8B):
+    (folder / "model").mkdir(exist_ok=True)
+    (folder / "model" / "config.json").write_text(json.dumps(config))
+    return str(folder / "model")
+
+
+def load_offline(folder, top=None, **keys):
+    return load_spec(write_spec(folder, top, source=offline_model(folder), **keys))
