@@ -13,6 +13,7 @@ from orchestrator.spec.document import MOST_BYTES, Document, parse_document
 from orchestrator.spec.model import Spec
 from orchestrator.spec.rules import Finding, Severity, review
 from orchestrator.spec.shape import ModelShape, find_shape
+from orchestrator.spec.sizing import cpu_kv_cache_size
 
 _MOST_ERRORS_SHOWN = 20
 
@@ -44,6 +45,9 @@ def check_document(document: Document, folder: Path, engine: EngineKind | None =
     except ValidationError as invalid:
         raise _refusal(document, [_as_finding(error) for error in invalid.errors()]) from None
     shapes = {name: find_shape(model) for name, model in spec.models.items()}
+    for name, model in spec.models.items():
+        if model.engine.kind is EngineKind.CPU and not model.engine.kv_cache_size:
+            model.engine.kv_cache_size = cpu_kv_cache_size(model, shapes[name])
     findings = list(review(spec, shapes))
     if errors := [finding for finding in findings if finding.severity is Severity.ERROR]:
         raise _refusal(document, errors)

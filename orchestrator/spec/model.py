@@ -43,7 +43,8 @@ class Engine(Section):
     kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] = "auto"
     """Type of the KV cache."""
     kv_cache_size: Bytes | None = None
-    """The engine's own KV cache, per worker. What vLLM finds free on its GPUs if absent; 48Mi on `cpu`."""
+    """The engine's own KV cache, per worker. What vLLM finds free on its GPUs if absent.
+    On `cpu`, 48Mi or what the longest request needs."""
     drain_timeout: PositiveSeconds = 600.0
     """How long a leaving worker may take to finish its requests."""
     args: list[Text] = Field(default_factory=list)
@@ -54,7 +55,7 @@ class Engine(Section):
     @model_validator(mode="after")
     def _fit_the_cpu(self) -> Self:
         if self.kind is EngineKind.CPU:
-            small = {"block_size": 32, "max_model_len": 2048, "dtype": "bfloat16", "kv_cache_size": 48 * MIB}
+            small = {"block_size": 32, "max_model_len": 2048, "dtype": "bfloat16"}
             for field in small.keys() - self.model_fields_set:
                 setattr(self, field, small[field])
         return self

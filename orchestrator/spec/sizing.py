@@ -38,6 +38,12 @@ def kv_bytes_per_token(model: Model, pool: Pool, shape: ModelShape | None) -> in
     return shape.layers * max(shape.kv_heads, pool.gpus) * shape.kv_values_per_head * kv_value_bytes(model)
 
 
+def cpu_kv_cache_size(model: Model, shape: ModelShape | None) -> int:
+    """Small, but enough for the longest request and the block that vLLM keeps for itself."""
+    tokens = (model.engine.max_model_len or 0) + 2 * model.engine.block_size
+    return max(48 * MIB, tokens * (kv_bytes_per_token(model, Pool(), shape) or 0))
+
+
 def offload_tiers(model: Model, role: Role) -> Tiers | None:
     cache = model.cache_of(role)
     if cache is None:
