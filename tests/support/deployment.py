@@ -11,11 +11,13 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 
 from orchestrator.backends.local.api import connect
 from orchestrator.pools import PoolKey, Role
 from orchestrator.scaling.decision import PoolDecision, Reason
+from tests.support.client import ask
 from tests.support.waiting import wait_for
 
 TRIMTAB = [sys.executable, "-m", "orchestrator.cli"]
@@ -76,6 +78,18 @@ class Deployment:
 
     def port_url(self, name, port="system"):
         return f"http://127.0.0.1:{self.processes()[name]['ports'][port]}"
+
+    def worker_id(self, name):
+        return int(re.search(r'worker_id="(\w+)"', httpx.get(f"{self.port_url(name)}/metrics").text)[1], 16)
+
+    def wait_until_answered(self, *arguments, **options):
+        """The frontend learns of a new worker a moment after the supervisor does."""
+
+        def attempt():
+            with suppress(AssertionError):
+                return ask(self.url, *arguments, **options)
+
+        return self.wait_for(attempt)
 
     def signal(self, name, number):
         pid = self.wait_for(lambda: self.processes()[name]["pid"])

@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import yaml
 
 from orchestrator.spec.load import load_spec
+from orchestrator.spec.profile import save_profile
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # An 8B model: 147,456 bytes of KV per token.
@@ -38,3 +40,11 @@ def offline_model(folder, config=CONFIG_8B):
 
 def load_offline(folder, top=None, **keys):
     return load_spec(write_spec(folder, top, source=offline_model(folder), **keys))
+
+
+def linear_profile(folder, ms_per_prompt_token=0.25, step_ms=20, ms_per_kv_token=0.0002):
+    """Made-up hardware whose step times grow in a straight line."""
+    prompts, kv, contexts = np.linspace(0, 65_536, 9), np.linspace(0, 400_000, 9), np.array([1.0, 65_536])
+    steps = np.repeat((step_ms + kv * ms_per_kv_token)[:, None], len(contexts), axis=1)
+    save_profile(folder / "profile.npz", prompts, step_ms + prompts * ms_per_prompt_token, kv, contexts, steps)
+    return str(folder / "profile.npz")

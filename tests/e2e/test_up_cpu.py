@@ -1,0 +1,145 @@
+"""Real vLLM, NIXL and LMCache. A worker takes a minute to start, so the tests share one deployment."""
+
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.support.client import Answer, ask, fresh_prompt, metric
+from tests.support.deployment import running
+from tests.support.specs import write_spec
+
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
+
+DISK_CAP = 160 * 2**20
+KV_BYTES_PER_TOKEN = 23_040
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cpu")
+
+
+@pytest.fixture(scope="module")
+def up(folder):
+    spec = write_spec(
+        folder,
+        engine={"kind": "cpu"},
+        targets={"ttft": "8s", "itl": "1s"},
+        pools={"prefill": {"max": 1}},
+        router={"migrationLimit": 0},
+        cache={"cpu": "128Mi", "disk": {"size": DISK_CAP, "path": "kv"}},
+    )
+    with running(spec) as deployment:
+        yield deployment
+
+
+def prompt_tokens(up, worker, source):
+    return metric(up.port_url(worker), "vllm:prompt_tokens_by_source_total", source=source)
+
+
+def hit_tokens(up, tier):
+    return metric(up.port_url("prefill-0", "cache_http"), f"lmcache_mp_lookup_hit_{tier}_tokens_total")
+
+
+def disk_bytes(folder):
+    return sum(file.stat().st_size for file in list(folder.glob("kv/*/*/kv/*")) if file.exists())
+
+
+def test_the_openai_client_gets_a_true_streamed_answer(up):
+    client = openai.OpenAI(base_url=f"{up.url}/v1", api_key="unused")
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    stream = client.chat.completions.create(model="m", messages=question, stream=True, temperature=0, max_tokens=20)
+    pieces = [chunk.choices[0].delta.content or "" for chunk in stream]
+    assert "Paris" in "".join(pieces) and len(pieces) > 3
+
+
+def test_kv_moves_over_nixl_and_decode_recomputes_no_prompt(up):
+    def figures():
+        moved = metric(up.port_url("decode-0"), "vllm:nixl_bytes_transferred_sum")
+        return moved, prompt_tokens(up, "decode-0", "external_kv_transfer")
+
+    moved, received = figures()
+    computed = prompt_tokens(up, "decode-0", "local_compute")
+    tokens = ask(up.url, fresh_prompt(500)).usage["prompt_tokens"]
+    up.wait_for(lambda: figures()[0] - moved >= tokens * KV_BYTES_PER_TOKEN and figures()[1] - received == tokens, 20)
+    assert prompt_tokens(up, "decode-0", "local_compute") == computed
+
+
+def test_the_router_sees_overlap_on_a_repeated_prompt(up):
+    prompt = fresh_prompt(500)
+    assert ask(up.url, prompt).nvext["timing"]["kv_hit_rate"] < 0.1
+    up.wait_for(lambda: ask(up.url, prompt).nvext["timing"]["kv_hit_rate"] > 0.9, 20)
+
+
+def test_ram_holds_a_prompt_that_vllm_has_evicted(up):
+    prompt = fresh_prompt(500)
+    first = ask(up.url, prompt, 8)
+    for _ in range(3):  # more than vLLM's 2,184 tokens
+        ask(up.url, fresh_prompt(800))
+    from_ram, loaded = hit_tokens(up, "l1"), prompt_tokens(up, "prefill-0", "external_kv_transfer")
+    assert ask(up.url, prompt, 8).text == first.text
+    up.wait_for(lambda: hit_tokens(up, "l1") - from_ram >= 480, 20)
+    up.wait_for(lambda: prompt_tokens(up, "prefill-0", "external_kv_transfer") - loaded >= 480, 20)
+
+
+def test_the_disk_tier_survives_a_restart_and_its_cap_holds_throughout(up, folder):
+    def write_more_than_the_cap():
+        for _ in range(DISK_CAP // KV_BYTES_PER_TOKEN // 800 + 1):
+            ask(up.url, fresh_prompt(800))
+            assert disk_bytes(folder) <= DISK_CAP
+        assert disk_bytes(folder) > DISK_CAP / 2
+
+    write_more_than_the_cap()
+    prompt = fresh_prompt(500)
+    first = ask(up.url, prompt, 8)
+    cache = up.port_url("prefill-0", "cache_http")
+    stored = [f"lmcache_mp_l2_store_{stage}_requests_total" for stage in ("submitted", "completed")]
+    up.wait_for(lambda: metric(cache, stored[0]) == metric(cache, stored[1]))
+
+    up.kill_and_await_restart("prefill-0", 400)
+
+    again = up.wait_until_answered(prompt, 8)
+    assert again.text == first.text and again.usage["prompt_tokens_details"]["cached_tokens"] >= 480
+    up.wait_for(lambda: hit_tokens(up, "l2") >= 480, 20)
+    write_more_than_the_cap()
+
+
+def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up):
+    enough = threading.Event()
+
+    def keep_asking():
+        while not enough.is_set():
+            ask(up.url, fresh_prompt(10), 150)
+
+    with ThreadPoolExecutor(8) as threads:  # twice what a worker runs at once, so half of them wait
+        load = [threads.submit(keep_asking) for _ in range(8)]
+        try:
+            up.wait_for(lambda: "decode 1 → 2" in up.output(), 180)
+            up.signal("controller", signal.SIGSTOP)
+        finally:
+            enough.set()
+        for thread in load:
+            thread.result()
+        up.wait_for(lambda: len(up.workers("decode")) == 2, 400)
+
+        streams = {}
+        while len(streams) < 2:  # one on each worker, so that whichever leaves has one
+            answer = Answer()
+            stream = threads.submit(ask, up.url, fresh_prompt(10), 600, into=answer)
+            up.wait_for(lambda answer=answer: answer.text)
+            streams.setdefault(answer.nvext["worker_id"]["decode_worker_id"], stream)
+        up.resize(decode=1)
+        began_s = time.monotonic()
+        (leaving,) = up.workers("decode", "draining")
+        worker_id = up.worker_id(leaving)
+        up.wait_for(lambda: leaving not in up.processes(), 400)
+        gone_s = time.monotonic()
+        answer = streams[worker_id].result()
+
+    assert answer.usage["completion_tokens"] == 600
+    assert answer.ended_s - began_s > 15
+    assert gone_s - answer.ended_s < 10
