@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 import httpx
 
@@ -11,7 +11,7 @@ from tests.support.deployment import running
 from tests.support.specs import write_spec
 
 PROMPT_TOKENS = 1800
-ROUNDS = 3
+ROUNDS = 2
 
 
 def main():
@@ -21,8 +21,8 @@ def main():
         with running(write_spec(Path(folder), engine={"kind": "cpu"}, cache=cache, pools=pools)) as up:
             ask(up.url, "Warm up.")
             rounds = [measure(up) for _ in range(ROUNDS)]
-    cold_s, ram_s, disk_s = map(median, zip(*rounds, strict=True))
-    print(f"real (cpu engine), {PROMPT_TOKENS} prompt tokens, median of {ROUNDS}")
+    cold_s, ram_s, disk_s = map(fmean, zip(*rounds, strict=True))
+    print(f"real (cpu engine), {PROMPT_TOKENS} prompt tokens, mean of {ROUNDS}")
     print(f"cold {cold_s * 1000:.0f} ms")
     for tier, ttft_s in (("RAM", ram_s), ("disk", disk_s)):
         print(f"{tier} hit {ttft_s * 1000:.0f} ms, {cold_s / ttft_s:.1f}x faster")

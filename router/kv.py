@@ -1,7 +1,10 @@
 """Settings of Dynamo's router, for both of its ends: the frontend that routes and the workers that report."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
+
+_QUEUE_POLICIES = {"shortest-first": "wspt", "in-order": "fcfs"}
 
 
 @dataclass(frozen=True)
@@ -9,6 +12,7 @@ class RouterSettings:
     kv_aware: bool
     block_size: int
     migration_limit: int
+    queue: str  # `shortest-first`, `in-order` or `none`
 
     def frontend_arguments(self) -> list[str]:
         return [
@@ -16,6 +20,23 @@ class RouterSettings:
             f"--kv-cache-block-size={self.block_size}",
             f"--migration-limit={self.migration_limit}",
         ]
+
+    def queue_policy(self) -> str | None:
+        """The text of a `--router-policy-config` file, which holds requests back until a worker has no prompt left."""
+        if not self.kv_aware or self.queue not in _QUEUE_POLICIES:
+            return None
+        only_class = {
+            "name": "default",
+            "policy_family": "standard",
+            "cache_bucket": "all",
+            "queue_policy": _QUEUE_POLICIES[self.queue],
+            "prefill_busy_threshold_frac": 0.0,
+            "quantum": 1,
+        }
+        buckets = [{"min_tokens": 0, "bucket": "all"}]
+        return json.dumps(
+            {"default_policy_family": "standard", "uncached_isl_buckets": buckets, "policy_classes": [only_class]}
+        )
 
     def worker_events(self, port: int) -> dict[str, Any] | None:
         """vLLM's `--kv-events-config`. Without it the router still runs, but never sees a cached prefix."""

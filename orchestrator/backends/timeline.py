@@ -1,12 +1,14 @@
-"""The record of what was decided: each change of size, and each alert once."""
+"""The record of what was decided: each change of size, each alert once, and the workers that were ready."""
 
+from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from orchestrator.pools import PoolKey
 from orchestrator.scaling.decision import Decision, Reason
 
 _ALERT_REPEAT_S = 300
+_ENTRIES_KEPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -16,31 +18,56 @@ class Change:
     reason: str
 
 
+@dataclass(frozen=True)
+class History:
+    changes: deque[Change] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
+    alerts: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
+    ready: deque[tuple[float, Mapping[PoolKey, int]]] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
+
+    def counted_from(self, start_s: float) -> "History":
+        return History(
+            deque(replace(change, time_s=max(0, change.time_s - start_s)) for change in self.changes),
+            deque((max(0, time_s - start_s), alert) for time_s, alert in self.alerts),
+            deque((max(0, time_s - start_s), sizes) for time_s, sizes in self.ready),
+        )
+
+
 class Narrator:
     """Picks out of each decision what is news."""
 
     def __init__(self, desired: Mapping[PoolKey, int]) -> None:
+        self.history = History()
         self._desired = dict(desired)
         self._alerted_s: dict[tuple[PoolKey, Reason], float] = {}
         self._one_model = len({key.model for key in desired}) == 1
 
-    def change(self, time_s: float, decision: Decision) -> Change | None:
-        reasons = [
-            f"{self._name(key)} {self._desired[key]} → {pool.desired} ({pool})"
-            for key, pool in decision.items()
-            if pool.desired != self._desired[key]
-        ]
-        self._desired |= {key: pool.desired for key, pool in decision.items()}
-        return Change(time_s, dict(self._desired), "; ".join(reasons)) if reasons else None
+    def begin(self, time_s: float) -> None:
+        self.history.changes.append(Change(time_s, dict(self._desired), "initial sizes"))
+        self.counted(time_s, dict(self._desired))
 
-    def alerts(self, time_s: float, decision: Decision) -> list[str]:
-        news = []
+    def counted(self, time_s: float, ready: Mapping[PoolKey, int]) -> None:
+        if not self.history.ready or self.history.ready[-1][1] != ready:
+            self.history.ready.append((time_s, ready))
+
+    def decided(self, time_s: float, decision: Decision) -> list[str]:
+        changes, alerts = [], []
         for key, pool in decision.items():
-            last_s = self._alerted_s.get((key, pool.reason))
-            if pool.reason.is_alert and (last_s is None or time_s - last_s >= _ALERT_REPEAT_S):
-                self._alerted_s[key, pool.reason] = time_s
-                news.append(f"{self._name(key)} is held at {pool.desired} ({pool})")
-        return news
+            if pool.desired != self._desired[key]:
+                changes.append(f"{self._name(key)} {self._desired[key]} → {pool.desired} ({pool})")
+                self._desired[key] = pool.desired
+            elif pool.reason.is_alert and self._is_due(time_s, key, pool.reason):
+                alerts.append(f"{self._name(key)} is held at {pool.desired} ({pool})")
+        self.history.alerts.extend((time_s, alert) for alert in alerts)
+        if not changes:
+            return alerts
+        self.history.changes.append(Change(time_s, dict(self._desired), "; ".join(changes)))
+        return [self.history.changes[-1].reason, *alerts]
+
+    def _is_due(self, time_s: float, key: PoolKey, reason: Reason) -> bool:
+        last_s = self._alerted_s.get((key, reason))
+        if due := last_s is None or time_s - last_s >= _ALERT_REPEAT_S:
+            self._alerted_s[key, reason] = time_s
+        return due
 
     def _name(self, key: PoolKey) -> str:
         return key.role if self._one_model else str(key)

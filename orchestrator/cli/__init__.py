@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import check, demo, up
+from orchestrator.cli import check, demo, simulate, up
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, up.up, check.check):
+for command in (demo.demo, up.up, check.check, simulate.simulate):
     app.command()(command)
 
 

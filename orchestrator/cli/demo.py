@@ -9,11 +9,12 @@ def demo(out: Out = Path("trimtab-demo"), engine_python: EnginePython = None, as
     """Watch mock pools follow a wave of load. Needs no GPU: timing is simulated."""
     from orchestrator.backends.local.setup import Options
     from orchestrator.cli.demo_scene import Scene, demo_spec
+    from orchestrator.cli.outcome import publish
     from orchestrator.cli.serving import serve
-    from orchestrator.cli.terminal import print_json, results, say
+    from orchestrator.cli.terminal import say
     from orchestrator.errors import TrimtabError
-    from orchestrator.report.result import make_folder, summarize, write_result
-    from orchestrator.report.tables import ENGINE_NOTES, summary_table
+    from orchestrator.report.result import make_folder
+    from orchestrator.report.words import ENGINE_NOTES
 
     make_folder(out)
     say(f"This demo runs {ENGINE_NOTES['mock']}.")
@@ -21,12 +22,6 @@ def demo(out: Out = Path("trimtab-demo"), engine_python: EnginePython = None, as
     serve(demo_spec(out), Options(logs=out / "logs", engine_python=engine_python), scene.play, scene.view)
     if scene.run is None:
         raise TrimtabError("Stopped before any load was sent")
-    result = summarize(scene.run)
-    path = write_result(result, out)
-    if as_json:
-        print_json(result)
-    else:
-        results.print(summary_table(result))
-        results.print(f"The result is in {path}", soft_wrap=True)
+    result = publish(scene.run, "a wave of load on mock pools", out, as_json=as_json)
     if result["failed"]:
         raise TrimtabError(f"{result['failed']} requests failed; the logs are in {out / 'logs'}")

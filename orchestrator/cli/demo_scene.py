@@ -3,7 +3,6 @@
 import math
 import random
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,9 +62,9 @@ class Scene:
         try:
             await drive(supervisor.url(_MODEL), _MODEL, requests, self._outcomes.append)
         finally:
-            timeline = [replace(change, time_s=max(0, change.time_s - start_s)) for change in supervisor.timeline]
+            history = supervisor.narrator.history.counted_from(start_s)
             targets = targets_of(supervisor.setup.spec.models[_MODEL])
-            self.run = Run("mock", targets, self._outcomes, supervisor.gpu_hours() - gpu_hours_before, timeline)
+            self.run = Run("mock", targets, self._outcomes, supervisor.gpu_hours() - gpu_hours_before, history)
 
     def view(self, supervisor: Supervisor) -> RenderableType:
         elapsed_s = min(time.monotonic() - self._start_s, _DURATION_S) if self._start_s else 0

@@ -12,3 +12,5 @@ Engine = Annotated[EngineKind | None, typer.Option(case_sensitive=False, help="U
 EnginePython = Annotated[Path | None, typer.Option(help="The Python of a ready engine environment.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
+ModelChoice = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the spec has several.")]
+RateScale = Annotated[float, typer.Option(help="Play the trace this many times as fast.")]

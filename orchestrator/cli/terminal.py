@@ -4,12 +4,13 @@ import asyncio
 import json
 import signal
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from orchestrator.errors import TrimtabError
 
@@ -28,6 +29,29 @@ def say(message: str) -> None:
 
 def print_json(result: Any) -> None:
     print(json.dumps(result, indent=1))
+
+
+@contextmanager
+def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes how much is done."""
+    columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    pause_s = _REFRESH_S if progress.is_terminal else _REFRESH_WITHOUT_TERMINAL_S / 2
+    shown_s, total = time.monotonic(), total or 1
+    say(title)
+    with Progress(
+        *columns, console=progress, auto_refresh=False, transient=True, disable=not progress.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=total)
+
+        def advance(done: float) -> None:
+            nonlocal shown_s
+            if time.monotonic() - shown_s >= pause_s:
+                shown_s = time.monotonic()
+                bar.update(task, completed=done, refresh=True)
+                if not progress.is_terminal:
+                    say(f"{title}: {min(done / total, 1):.0%}")
+
+        yield advance
 
 
 @asynccontextmanager

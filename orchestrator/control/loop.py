@@ -11,10 +11,10 @@ from dynamo.runtime import DistributedRuntime
 
 from orchestrator.backends.base import Backend
 from orchestrator.scaling.goal import Goal
+from orchestrator.scaling.observation import TICK_S
 from orchestrator.scaling.policy import Policy
 from orchestrator.signals.live import LiveSignals
 
-TICK_S = 1.0
 _SCRAPE_TIMEOUT_S = 3
 
 

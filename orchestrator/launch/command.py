@@ -31,8 +31,7 @@ class Site:
 
     @property
     def router(self) -> RouterSettings:
-        router = self.model.router
-        return RouterSettings(router.mode is RouterMode.KV, self.model.engine.block_size, router.migration_limit)
+        return router_settings(self.model)
 
     def environment(self) -> dict[str, str]:
         return dynamo_environment(self.address, self.discovery) | {
@@ -42,6 +41,11 @@ class Site:
             "DO_NOT_TRACK": "1",
             "NO_COLOR": "1",
         }
+
+
+def router_settings(model: Model) -> RouterSettings:
+    router = model.router
+    return RouterSettings(router.mode is RouterMode.KV, model.engine.block_size, router.migration_limit, router.queue)
 
 
 def dynamo_environment(address: str, discovery: Mapping[str, str]) -> dict[str, str]:

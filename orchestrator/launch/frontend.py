@@ -17,7 +17,9 @@ def frontend_command(site: Site, host: str, port: int) -> Command:
         **_buckets_around("ITL", targets.itl),
         "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": str(math.ceil(site.model.engine.drain_timeout)),
     }
-    return Command(entry_point("frontend", [], arguments), environment)
+    policy = site.router.queue_policy()
+    options = ["--file", f"router-policy-config={policy}"] if policy else []
+    return Command(entry_point("frontend", options, arguments), environment)
 
 
 def _buckets_around(histogram: str, target_s: float) -> dict[str, str]:

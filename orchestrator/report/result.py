@@ -2,17 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from orchestrator.backends.timeline import Change
-from orchestrator.errors import InputError
+from orchestrator.backends.timeline import History
+from orchestrator.errors import InputError, TrimtabError
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.request import Outcome
+from orchestrator.traffic.score import attainment, holds, percentile_ms
 
 FORMAT = 1
 
@@ -22,19 +21,16 @@ class Run:
     engine: str
     targets: LatencyTargets
     outcomes: Sequence[Outcome]
-    gpu_hours: float
-    timeline: Sequence[Change]
-
-
-def percentile_ms(seconds: Iterable[float | None], percent: float) -> float | None:
-    measured = [value for value in seconds if value is not None]
-    return round(float(np.percentile(measured, percent)) * 1000, 1) if measured else None
+    gpu_hours: float | None
+    history: History
+    notes: Sequence[str] = ()
 
 
 def summarize(run: Run) -> dict[str, Any]:
     outcomes, targets = run.outcomes, run.targets
     errors = Counter(outcome.error for outcome in outcomes if outcome.error)
     ttfts, itls = [outcome.ttft_s for outcome in outcomes], [outcome.itl_s for outcome in outcomes]
+    prompt_tokens = sum(outcome.input_tokens for outcome in outcomes if not outcome.error)
     return {
         "format": FORMAT,
         "engine": run.engine,
@@ -42,12 +38,14 @@ def summarize(run: Run) -> dict[str, Any]:
         "requests": len(outcomes),
         "failed": errors.total(),
         "errors": dict(errors),
-        "attainment": sum(outcome.attains(targets) for outcome in outcomes) / len(outcomes) if outcomes else None,
+        "attainment": attainment(outcomes, targets),
+        "holds": holds(outcomes, targets),
         "ttft_p50_ms": percentile_ms(ttfts, 50),
         "ttft_p99_ms": percentile_ms(ttfts, 99),
         "ttft_max_ms": percentile_ms(ttfts, 100),
         "itl_p50_ms": percentile_ms(itls, 50),
         "itl_p99_ms": percentile_ms(itls, 99),
+        "cached_share": sum(outcome.cached_tokens for outcome in outcomes) / prompt_tokens if prompt_tokens else None,
         "gpu_hours": run.gpu_hours,
         "timeline": [
             {
@@ -55,8 +53,10 @@ def summarize(run: Run) -> dict[str, Any]:
                 "desired": {key.role: size for key, size in change.desired.items()},
                 "reason": change.reason,
             }
-            for change in run.timeline
+            for change in run.history.changes
         ],
+        "alerts": [{"time_s": round(time_s, 3), "text": text} for time_s, text in run.history.alerts],
+        "notes": list(run.notes),
     }
 
 
@@ -68,7 +68,13 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"--out: cannot make the folder {folder}: {error.strerror}") from None
 
 
-def write_result(result: dict[str, Any], folder: Path) -> Path:
-    path = folder / "result.json"
-    path.write_text(json.dumps(result, indent=1) + "\n")
+def write_file(path: Path, text: str) -> Path:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise TrimtabError(f"Cannot write {path}: {error.strerror}") from None
     return path
+
+
+def write_result(result: dict[str, Any], folder: Path) -> Path:
+    return write_file(folder / "result.json", json.dumps(result, indent=1) + "\n")

@@ -15,11 +15,14 @@ class Reason(StrEnum):
     NO_METRICS = "no metrics"
     AT_MAX = "at max"
     BUDGET = "GPU budget"
+    BOUNDS = "bounds"
+    NO_ROOM = "no room"
+    OUT_OF_REACH = "target out of reach"
 
     @property
     def is_alert(self) -> bool:
         """Users hear of these even when no pool changes."""
-        return self in (Reason.NO_METRICS, Reason.AT_MAX, Reason.BUDGET)
+        return self in (Reason.NO_METRICS, Reason.AT_MAX, Reason.BUDGET, Reason.NO_ROOM, Reason.OUT_OF_REACH)
 
 
 @dataclass(frozen=True)

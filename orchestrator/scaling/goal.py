@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from orchestrator.pools import PoolKey
+from orchestrator.pools import PoolKey, Role
+
+# Short prompts go first, so long ones could starve while attainment looks fine. A run holds only if no more than this
+# share of requests waits longer than this many times the TTFT target.
+TAIL_SHARE, TAIL_FACTOR = 0.01, 8
 
 
 @dataclass(frozen=True)
@@ -25,3 +29,6 @@ class Goal:
     targets: Mapping[str, LatencyTargets]
     bounds: Mapping[PoolKey, Bounds]
     gpu_budget: int | None = None
+
+    def bounds_of(self, model: str) -> dict[Role, Bounds]:
+        return {key.role: bounds for key, bounds in self.bounds.items() if key.model == model}

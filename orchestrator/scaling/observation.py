@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from orchestrator.pools import Role, WorkerCounts
 
+TICK_S = 1.0  # between observations
+
 
 class Step(NamedTuple):
     """A worker's latest engine step. All zero when it is idle."""
@@ -27,6 +29,10 @@ class PoolObservation:
     most_requests: int | None = None  # that one worker runs at once
     router_backlog: int = 0  # requests that the router holds back for this pool
 
+    @property
+    def backlog(self) -> int:
+        return self.router_backlog + sum(step.queued_prefills + step.queued_decodes for step in self.steps)
+
 
 @dataclass(frozen=True)
 class Traffic:
@@ -37,6 +43,7 @@ class Traffic:
     measured: float = 0  # requests behind the means
     mean_input_tokens: float | None = None
     mean_output_tokens: float | None = None
+    cached_share: float | None = None  # of prompt tokens
     mean_ttft_s: float | None = None
     mean_itl_s: float | None = None
     ttft_miss_share: float | None = None  # of requests; live only

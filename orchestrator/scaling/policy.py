@@ -1,85 +1,77 @@
-"""Sizes each pool from how busy its workers are, and adds workers while a target is missed."""
+"""The autoscaler: each model says what it wants, and bounds and budget say what it gets."""
 
 import math
-from collections import deque
 from dataclasses import replace
-from statistics import fmean
 
-from orchestrator.pools import Role
+from orchestrator.pools import PoolKey, WorkerCounts
+from orchestrator.scaling.allocation import within_budget
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason
-from orchestrator.scaling.goal import Bounds, Goal, LatencyTargets
-from orchestrator.scaling.observation import Observation, PoolObservation, Step, Traffic
+from orchestrator.scaling.goal import Goal
+from orchestrator.scaling.model import ModelScaler
+from orchestrator.scaling.observation import Observation
 
-_UTILIZATION = 0.7
-_AVERAGE_S = 8
-_SHRINK_DELAY_S = 20
+# Each move of a GPU costs a start-up. A pool that has had to give workers up does not take others' for this long.
+_TRUCE_S = 900
 
 
 class Policy:
     def __init__(self, goal: Goal) -> None:
-        self._goal = goal
-        self._pools = {key: _PoolPolicy(key.role, goal.targets[key.model], b) for key, b in goal.bounds.items()}
+        self.goal = goal
+        self._cut_s: dict[PoolKey, float] = {}
+        self._models = {name: ModelScaler(goal.targets[name], list(goal.bounds_of(name))) for name in goal.targets}
 
     def decide(self, observation: Observation) -> Decision:
-        seen = {key: observation.models[key.model].pools[key.role] for key in self._pools}
-        decision = {
-            key: pool.decide(observation.time_s, seen[key], observation.models[key.model].traffic)
-            for key, pool in self._pools.items()
-        }
-        if self._goal.gpu_budget is None:
-            return decision
-        bounds = self._goal.bounds
-        free = self._goal.gpu_budget - sum(
-            (pool.workers.desired + pool.workers.draining) * bounds[key].gpus for key, pool in seen.items()
-        )
-        for key, wanted in decision.items():
-            current = seen[key].workers.desired
-            granted = min(wanted.desired - current, max(free, 0) // bounds[key].gpus)
-            free -= max(granted, 0) * bounds[key].gpus
-            if current + granted < wanted.desired:
-                decision[key] = PoolDecision(current + granted, Reason.BUDGET, f"needs {wanted.desired} workers")
+        decision, workers = {}, {}
+        for name, scaler in self._models.items():
+            seen, bounds = observation.models[name], self.goal.bounds_of(name)
+            for role, wish in scaler.decide(observation.time_s, seen, bounds).items():
+                key = PoolKey(name, role)
+                workers[key] = seen.pools[role].workers
+                decision[key] = self._bounded(key, wish, workers[key])
+        if budget := self.goal.gpu_budget:
+            self._share_out(observation.time_s, decision, workers, budget)
+            self._wait_for_free_gpus(decision, workers, budget)
         return decision
 
+    def _bounded(self, key: PoolKey, wish: PoolDecision, workers: WorkerCounts) -> PoolDecision:
+        bounds = self.goal.bounds[key]
+        if not bounds.least <= wish.desired <= bounds.most:
+            size = min(max(wish.desired, bounds.least), bounds.most)
+            return PoolDecision(size, Reason.BOUNDS, f"{bounds.least} to {bounds.most} workers")
+        if workers.pending and wish.reason is Reason.STEADY:
+            return replace(wish, reason=Reason.NO_ROOM, detail=f"{workers.pending} workers wait for a GPU or memory")
+        return wish
 
-class _PoolPolicy:
-    def __init__(self, role: Role, targets: LatencyTargets, bounds: Bounds) -> None:
-        self._role, self._targets, self._bounds = role, targets, bounds
-        self._loads: deque[tuple[float, float]] = deque()
-        self._needed_at_s = -math.inf
+    def _share_out(
+        self, now_s: float, decision: dict[PoolKey, PoolDecision], workers: dict[PoolKey, WorkerCounts], gpus: int
+    ) -> None:
+        bounds = self.goal.bounds
+        if sum(pool.desired * bounds[key].gpus for key, pool in decision.items()) <= gpus:
+            return
+        options = {}
+        for key, pool in decision.items():
+            known = self._models[key.model].options.get(key.role)
+            if known and pool.reason not in (Reason.NO_METRICS, Reason.BOUNDS):
+                current, is_resting = workers[key].desired, now_s < self._cut_s.get(key, -math.inf) + _TRUCE_S
+                options[key] = known.cut_to(pool.desired, current, may_take=not is_resting)
+            else:
+                gpus -= pool.desired * bounds[key].gpus
+        for key, size in (within_budget(options, gpus) if options else {}).items():
+            if size < min(decision[key].desired, workers[key].desired):
+                self._cut_s[key] = now_s
+            if size < decision[key].desired:
+                decision[key] = PoolDecision(size, Reason.BUDGET, f"{decision[key].desired} workers are wanted")
 
-    def decide(self, now_s: float, pool: PoolObservation, traffic: Traffic | None) -> PoolDecision:
-        current = pool.workers.desired
-        if traffic is None or len(pool.steps) < pool.workers.ready or not pool.steps:
-            self._needed_at_s = now_s
-            return PoolDecision(current, Reason.STEADY if traffic else Reason.NO_METRICS)
-        self._loads.append((now_s, sum(self._load(step, pool) for step in pool.steps)))
-        while self._loads[0][0] < now_s - _AVERAGE_S:
-            self._loads.popleft()
-        load = fmean(load for _, load in self._loads)
-        needed = PoolDecision(math.ceil(load / _UTILIZATION), Reason.LOAD, f"{load:.1f} workers' worth of work")
-        if (miss := self._miss(pool, traffic)) and needed.desired <= pool.workers.ready:
-            needed = PoolDecision(pool.workers.ready + 1, Reason.MISSED_TARGET, miss)
-        if needed.desired > self._bounds.most:
-            needed = PoolDecision(self._bounds.most, Reason.AT_MAX, needed.detail)
-        if needed.desired >= current:
-            self._needed_at_s = now_s
-            return needed
-        if now_s - self._needed_at_s < _SHRINK_DELAY_S or current <= self._bounds.least:
-            return PoolDecision(current, Reason.STEADY)
-        self._needed_at_s = now_s - _SHRINK_DELAY_S / 2
-        return replace(needed, desired=max(needed.desired, self._bounds.least), reason=Reason.SPARE)
-
-    def _load(self, step: Step, pool: PoolObservation) -> float:
-        busy = float(step.prefill_tokens > 0) if self._role.prefills else 0
-        kv = (step.kv_tokens + step.queued_kv_tokens) / (pool.kv_capacity_tokens or math.inf)
-        slots = (step.decode_requests + step.queued_decodes) / (pool.most_requests or math.inf)
-        return max(busy, kv, slots) if self._role.decodes else busy
-
-    def _miss(self, pool: PoolObservation, traffic: Traffic) -> str | None:
-        queued = pool.router_backlog + sum(step.queued_prefills + step.queued_decodes for step in pool.steps)
-        if queued and (traffic.mean_ttft_s or 0) > self._targets.ttft_s:
-            return f"TTFT is {traffic.mean_ttft_s:.1f} s, with {queued} requests waiting"
-        shared = any(step.decode_requests > 1 for step in pool.steps)
-        if self._role.decodes and shared and (itl_s := traffic.mean_itl_s or 0) > self._targets.itl_s:
-            return f"ITL is {itl_s * 1000:.0f} ms"
-        return None
+    def _wait_for_free_gpus(
+        self, decision: dict[PoolKey, PoolDecision], workers: dict[PoolKey, WorkerCounts], gpus: int
+    ) -> None:
+        """A worker holds its GPUs until it has drained."""
+        bounds = self.goal.bounds
+        free = gpus - sum((counts.desired + counts.draining) * bounds[key].gpus for key, counts in workers.items())
+        for key, wanted in decision.items():
+            current = workers[key].desired
+            if wanted.desired > current:
+                granted = min(wanted.desired - current, max(free, 0) // bounds[key].gpus)
+                free -= granted * bounds[key].gpus
+                if current + granted < wanted.desired:
+                    decision[key] = PoolDecision(current + granted, Reason.BUDGET, "it waits for GPUs to be freed")

@@ -19,8 +19,9 @@ _TTFT = "time_to_first_token_seconds"
 _ITL = "inter_token_latency_seconds"
 _INPUT = "input_sequence_tokens"
 _OUTPUT = "output_sequence_tokens"
+_CACHED = "cached_tokens"
 _BACKLOG = "router_queue_pending_requests"
-_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _TTFT, _ITL, _INPUT, _OUTPUT, _BACKLOG))
+_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _TTFT, _ITL, _INPUT, _OUTPUT, _CACHED, _BACKLOG))
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -
         count = grown.get(f"{histogram}_count")
         return grown.get(f"{histogram}_{total}", 0) / count if count else None
 
+    def cached_share() -> float | None:
+        cached, prompt = per_sample(_CACHED), per_sample(_INPUT)
+        return min(cached / prompt, 1) if cached is not None and prompt else None
+
     def miss_share(histogram: str) -> float | None:
         met = per_sample(histogram, "met")
         return None if met is None else max(0.0, 1 - met)
@@ -83,6 +88,7 @@ def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -
         measured=grown.get(f"{_TTFT}_count", 0),
         mean_input_tokens=per_sample(_INPUT),
         mean_output_tokens=per_sample(_OUTPUT),
+        cached_share=cached_share(),
         mean_ttft_s=per_sample(_TTFT),
         mean_itl_s=per_sample(_ITL),
         ttft_miss_share=miss_share(_TTFT),

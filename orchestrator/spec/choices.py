@@ -24,6 +24,12 @@ class RouterMode(Choice):
     ROUND_ROBIN = "round-robin"
 
 
+class RouterQueue(Choice):
+    SHORTEST_FIRST = "shortest-first"
+    IN_ORDER = "in-order"
+    NONE = "none"
+
+
 class Compression(Choice):
     NONE = "none"
     FP8 = "fp8"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from orchestrator.pools import PoolKey, Role
-from orchestrator.spec.choices import Compression, EngineKind, RouterMode
+from orchestrator.spec.choices import Compression, EngineKind, RouterMode, RouterQueue
 from orchestrator.spec.section import Count, Environment, Section, Text, Whole
 from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share
 
@@ -113,6 +113,8 @@ class Pools(Section):
 class Router(Section):
     mode: RouterMode = RouterMode.KV
     """`kv` sends a prompt where its prefix is cached."""
+    queue: RouterQueue = RouterQueue.SHORTEST_FIRST
+    """Which prompt goes next when every worker is busy. `none` leaves the queueing to the workers. `kv` mode only."""
     migration_limit: Annotated[Whole, Field(le=100)] = 3
     """How often a request may move to another worker when its own dies. 0 turns that off."""
 
@@ -134,6 +136,8 @@ class Cache(Section):
 
 
 class Simulated(Section):
+    gpu: Text | None = None
+    """A GPU such as `l40s`, `h100` or `b200`, whose measured timings and memory are used. Needs the `timings` extra."""
     profile: SpecPath | None = None
     """Step timings, as an `.npz` file in the format of Dynamo's mocker."""
     kv_blocks: Count | None = None
@@ -143,7 +147,13 @@ class Simulated(Section):
     transfer_gb_per_s: float = Field(25.0, gt=0, alias="transferGBps")
     """Speed of the link from prefill to decode, in gigabytes a second."""
     startup: Seconds | None = None
-    """How long a worker takes to start."""
+    """How long a worker takes to start. If absent, no time on `mock`, and 90 s in a replay."""
+
+    @model_validator(mode="after")
+    def _one_source_of_timings(self) -> Self:
+        if self.gpu and self.profile:
+            raise ValueError("set either gpu or profile")
+        return self
 
 
 class Model(Section):
@@ -156,7 +166,7 @@ class Model(Section):
     cache: Cache | None = None
     """Offload of KV from the workers that read prompts. None if absent."""
     simulated: Simulated = Field(default_factory=Simulated)
-    """The hardware that the `mock` engine pretends to be."""
+    """The hardware that `mock`, `simulate` and `plan` pretend to be."""
 
     @field_validator("source")
     @classmethod

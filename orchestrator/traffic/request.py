@@ -15,6 +15,10 @@ class Request(NamedTuple):
     # One id per block of the prompt. Requests whose ids begin alike share that prefix; no ids, no sharing.
     block_ids: tuple[int, ...] = ()
 
+    @property
+    def blocks(self) -> int:
+        return -(-self.input_tokens // TRACE_BLOCK_TOKENS)
+
 
 @dataclass(frozen=True, slots=True)
 class Outcome:

@@ -2,8 +2,10 @@
 
 import socket
 
+import numpy as np
 import pytest
 
+from orchestrator.spec.profile import save_profile
 from tests.support.deployment import trimtab
 from tests.support.specs import offline_model, write_spec
 
@@ -37,8 +39,8 @@ def test_a_taken_port_is_named(tmp_path):
 
 
 def test_a_worker_that_cannot_start_shows_the_cause_from_its_log(tmp_path):
-    (tmp_path / "empty.npz").write_text("")
-    spec = write_spec(tmp_path, engine=MOCK, source=offline_model(tmp_path), simulated={"profile": "empty.npz"})
+    save_profile(tmp_path / "bad.npz", *[np.array(["text"])] * 5)
+    spec = write_spec(tmp_path, engine=MOCK, source=offline_model(tmp_path), simulated={"profile": "bad.npz"})
     run = trimtab("up", spec, "--port=0", f"--logs={tmp_path}")
     assert run.returncode == 1
     assert run.stderr.count("cannot start: ") == 1

@@ -14,7 +14,7 @@ from tests.support.specs import write_spec
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
-DISK_CAP = 160 * 2**20
+DISK_CAP = 64 * 2**20
 KV_BYTES_PER_TOKEN = 23_040
 
 
@@ -88,8 +88,8 @@ def test_ram_holds_a_prompt_that_vllm_has_evicted(up):
 
 def test_the_disk_tier_survives_a_restart_and_its_cap_holds_throughout(up, folder):
     def write_more_than_the_cap():
-        for _ in range(DISK_CAP // KV_BYTES_PER_TOKEN // 800 + 1):
-            ask(up.url, fresh_prompt(800))
+        for _ in range(DISK_CAP // KV_BYTES_PER_TOKEN // 300 + 1):
+            ask(up.url, fresh_prompt(300))
             assert disk_bytes(folder) <= DISK_CAP
         assert disk_bytes(folder) > DISK_CAP / 2
 

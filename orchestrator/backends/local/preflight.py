@@ -10,6 +10,7 @@ from orchestrator.pools import PoolKey
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Model, Spec
+from orchestrator.spec.profile import check_profile
 from orchestrator.spec.sizing import offload_tiers, worker_memory
 from orchestrator.spec.units import format_size
 
@@ -54,8 +55,7 @@ def _check_shared_memory(spec: Spec) -> None:
 
 def _check_files(name: str, model: Model, say: Callable[[str], None]) -> None:
     if model.engine.kind is EngineKind.MOCK:
-        if (profile := model.simulated.profile) and not profile.is_file():
-            raise InputError(f"models.{name}.simulated.profile: {profile} does not exist")
+        check_profile(name, model.simulated.profile)
         return
     if not (model.cache and (disk := model.cache.disk)):
         return

@@ -15,6 +15,7 @@ from orchestrator.backends.local.model_files import model_folder
 from orchestrator.backends.local.preflight import fit_to_host
 from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.gpu_timings import with_gpu_timings
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Spec
 
@@ -43,6 +44,9 @@ class Setup:
 @contextmanager
 def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) -> Iterator[Setup]:
     models = checked.spec.models
+    for name, model in models.items():
+        if model.engine.kind is EngineKind.MOCK:
+            models[name] = with_gpu_timings(name, model)
     kinds = {model.engine.kind for model in models.values()}
     given = options.engine_python and given_python(options.engine_python)
     with ExitStack() as claims:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,13 +17,12 @@ from orchestrator.backends.local.probes import Probes
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import Reaper
 from orchestrator.backends.local.setup import Setup
-from orchestrator.backends.timeline import Change, Narrator
+from orchestrator.backends.timeline import Narrator
 from orchestrator.launch.command import Site
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision
 
 _POLL_S = 0.1
-_CHANGES_KEPT = 10_000
 
 
 class Supervisor:
@@ -33,13 +31,12 @@ class Supervisor:
     ) -> None:
         self.setup = setup
         self.pools: dict[PoolKey, Pool] = {}
-        self.timeline: deque[Change] = deque(maxlen=_CHANGES_KEPT)  # on the monotonic clock
         self._programs, self._probes, self._tasks = programs, probes, tasks
         self._surroundings = Surroundings(setup.logs, reaper, setup.say, self._record_change, asyncio.Event())
         self._sites: dict[str, Site] = {}
         self._frontends: dict[str, Child] = {}
         self._controller = Child("controller", self._surroundings)
-        self._narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})
+        self.narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
         self._stopping = False
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
         for index, (name, model) in enumerate(setup.spec.models.items()):
@@ -75,8 +72,7 @@ class Supervisor:
             while not await self._probes.lists_a_model(self.url(name)):
                 await asyncio.sleep(_POLL_S)
         self._surroundings.serving.set()
-        sizes = {key: pool.counts().desired for key, pool in self.pools.items()}
-        self.timeline.append(Change(time.monotonic(), sizes, "initial sizes"))
+        self.narrator.begin(time.monotonic())
         self._tasks.create_task(self._controller.run(self._programs.controller(self.setup.spec)))
 
     async def stop(self) -> None:
@@ -98,12 +94,9 @@ class Supervisor:
     async def resize(self, decision: Decision) -> None:
         if self._stopping:
             return
-        now_s = time.monotonic()
-        if change := self._narrator.change(now_s, decision):
-            self.timeline.append(change)
-            self.setup.say(change.reason)
-        for alert in self._narrator.alerts(now_s, decision):
-            self.setup.say(alert)
+        self.narrator.counted(time.monotonic(), {key: pool.counts().ready for key, pool in self.pools.items()})
+        for news in self.narrator.decided(time.monotonic(), decision):
+            self.setup.say(news)
         for key, pool in decision.items():
             await self.pools[key].resize(pool.desired)
 

@@ -1,0 +1,1 @@
+"""Pools in Dynamo's simulator, in virtual time."""

@@ -1,0 +1,164 @@
+"""Dynamo's simulator. It is private and changes between releases, so every use of it is here."""
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchestrator.errors import TrimtabError
+from orchestrator.pools import Role, WorkerCounts
+from orchestrator.scaling.observation import TICK_S, ModelObservation, PoolObservation, Step, Traffic
+from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Outcome, Request
+
+Controller = Callable[[float, ModelObservation], Mapping[Role, int]]
+_MOST_REQUESTS_PER_WORKER = 256  # the simulator's default
+
+
+@dataclass(frozen=True)
+class Cluster:
+    engines: Mapping[Role, Mapping[str, Any]]
+    sizes: Mapping[Role, int]
+    startup_s: float
+    router: Mapping[str, Any] | None  # keyword arguments of KvRouterConfig; None for round-robin
+
+
+@dataclass(frozen=True)
+class Replayed:
+    outcomes: list[Outcome]
+    worker_seconds: dict[Role, float]  # starting and draining workers included
+
+
+def write_requests(requests: Iterable[Request], path: Path) -> None:
+    """The simulator wants an id for every block, and small ones."""
+    fresh = itertools.count()
+    known: dict[int, int] = {}
+    with path.open("wb") as file:
+        for request in requests:
+            ids = [known.setdefault(block, next(fresh)) for block in request.block_ids[: request.blocks]]
+            row = {
+                "timestamp": round(request.due_s * 1000, 3),
+                "input_length": request.input_tokens,
+                "output_length": request.output_tokens,
+                "hash_ids": [*ids, *itertools.islice(fresh, request.blocks - len(ids))],
+            }
+            file.write(msgspec.json.encode(row) + b"\n")
+
+
+def run_simulator(requests_file: Path, cluster: Cluster, controller: Controller | None = None) -> Replayed:
+    """Without a controller, the pools keep their sizes."""
+    os.environ.setdefault("DYN_LOG", "error")  # read at import
+    from dynamo import _core
+
+    arguments: dict[str, Any] = {"router_mode": "round_robin"}
+    if cluster.router is not None:
+        arguments = {"router_mode": "kv_router", "router_config": _core.KvRouterConfig(**cluster.router)}
+    for role, engine in cluster.engines.items():
+        whole = role is Role.AGGREGATED
+        description = {"startup_time": cluster.startup_s or None, "engine": engine}
+        arguments["extra_engine_args" if whole else f"{role}_engine_args"] = json.dumps(description)
+        arguments["num_workers" if whole else f"num_{role}_workers"] = cluster.sizes[role]
+    ticks = _Ticks(cluster, controller) if controller else None
+    if ticks:
+        arguments |= {
+            "scaling_policy": ticks,
+            "telemetry_callback": ticks.on_telemetry,
+            "telemetry_sample_interval_ms": TICK_S * 1000,
+        }
+    try:
+        result = _core.run_mocker_trace_replay(
+            [requests_file],
+            trace_block_size=TRACE_BLOCK_TOKENS,
+            capture_per_request=True,
+            capture_planner_details=False,
+            **arguments,
+        )
+    except Exception as error:  # it raises nothing more particular
+        raise TrimtabError(f"Dynamo's simulator failed: {error}") from error
+    seconds = {role: float(result.summary[f"{_side(role)}_worker_seconds"]) for role in cluster.engines}
+    return Replayed([_outcome(row) for row in result.per_request or ()], seconds)
+
+
+def _side(role: Role) -> str:
+    return "decode" if role.decodes else "prefill"
+
+
+def _seconds(milliseconds: float | None) -> float | None:
+    return None if milliseconds is None else milliseconds / 1000
+
+
+def _outcome(row: Mapping[str, Any]) -> Outcome:
+    return Outcome(
+        due_s=row["arrival_time_ms"] / 1000,
+        input_tokens=row["input_length"],
+        output_tokens=row["output_length"],
+        cached_tokens=row["reused_input_tokens"],
+        ttft_s=_seconds(row["ttft_ms"]),
+        itl_s=_seconds(row["itl_ms"]),
+        error=None if row["terminal_status"] == "completed" else row["terminal_status"],
+    )
+
+
+class _Ticks:
+    """Shows the controller what a live deployment would, and no more."""
+
+    def __init__(self, cluster: Cluster, controller: Controller) -> None:
+        self._cluster, self._controller = cluster, controller
+        self._telemetry: Mapping[str, Any] = {}
+
+    def initial_tick_ms(self) -> float:
+        return TICK_S * 1000
+
+    def on_telemetry(self, sample: Mapping[str, Any]) -> None:
+        self._telemetry = sample
+
+    def on_tick(self, snapshot: Mapping[str, Any]) -> dict[str, float | None]:
+        pools = {role: self._pool(role, snapshot) for role in self._cluster.engines}
+        desired = self._controller(snapshot["now_ms"] / 1000, ModelObservation(pools, self._traffic(snapshot)))
+        targets = {f"target_{_side(role)}": size for role, size in desired.items()}
+        return {"target_prefill": None, **targets, "next_tick_ms": snapshot["now_ms"] + TICK_S * 1000}
+
+    def _pool(self, role: Role, snapshot: Mapping[str, Any]) -> PoolObservation:
+        side, engine = _side(role), self._cluster.engines[role]
+        ready, starting, draining = (snapshot[f"{state}_{side}_ids"] for state in ("active", "starting", "draining"))
+        return PoolObservation(
+            WorkerCounts(ready=len(ready), starting=len(starting), draining=len(draining)),
+            _steps(snapshot[f"{side}_fpm_snapshots"], ready),
+            kv_capacity_tokens=engine["num_gpu_blocks"] * engine["block_size"],
+            most_requests=_MOST_REQUESTS_PER_WORKER,
+            router_backlog=self._telemetry.get(f"router_pending_{side}_requests", 0),
+        )
+
+    def _traffic(self, snapshot: Mapping[str, Any]) -> Traffic:
+        seen = snapshot["traffic"]
+        routed = self._telemetry.get("traffic", {}).get("router_kv_hit_rate_count")
+        return Traffic(
+            duration_s=seen["duration_s"],
+            arrivals=seen["num_req"],
+            measured=seen["ttft_count"],
+            mean_input_tokens=seen["avg_isl"] if seen["shape_count"] else None,
+            mean_output_tokens=seen["avg_osl"] if seen["shape_count"] else None,
+            cached_share=seen["avg_kv_hit_rate"] if routed else None,
+            mean_ttft_s=seen["avg_ttft_ms"] / 1000 if seen["ttft_count"] else None,
+            mean_itl_s=seen["avg_itl_ms"] / 1000 if seen["itl_count"] else None,
+        )
+
+
+def _steps(reports: Sequence[Mapping[str, Any]], ready: Sequence[int]) -> list[Step]:
+    steps = dict.fromkeys(ready, Step())  # a live worker says that it is idle from its start
+    for report in reports:
+        if report["worker_id"] in steps:
+            steps[report["worker_id"]] = Step(
+                duration_s=report["wall_time"],
+                prefill_tokens=report["sum_prefill_tokens"],
+                decode_requests=report["num_decode_requests"],
+                kv_tokens=report["sum_decode_kv_tokens"],
+                queued_prefills=report["num_queued_prefill"],
+                queued_decodes=report["num_queued_decode"],
+                queued_kv_tokens=report["sum_queued_decode_kv_tokens"],
+            )
+    return list(steps.values())

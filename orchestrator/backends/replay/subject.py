@@ -1,0 +1,58 @@
+"""The one model of a spec that a replay is about."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.scaling.goal import Goal, LatencyTargets
+from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.goal import goal_of
+from orchestrator.spec.gpu_timings import with_gpu_timings
+from orchestrator.spec.load import load_spec
+from orchestrator.spec.model import Model
+from orchestrator.spec.profile import check_profile
+from orchestrator.spec.shape import ModelShape
+
+_USUAL_STARTUP_S = 90.0
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: Model
+    shape: ModelShape | None
+    goal: Goal
+    notes: list[str]
+
+    @property
+    def targets(self) -> LatencyTargets:
+        return self.goal.targets[self.name]
+
+    @property
+    def startup_s(self) -> float:
+        return _USUAL_STARTUP_S if self.model.simulated.startup is None else self.model.simulated.startup
+
+
+def load_subject(path: Path, name: str | None) -> Subject:
+    checked = load_spec(path, EngineKind.MOCK)
+    models = checked.spec.models
+    name = name or (next(iter(models)) if len(models) == 1 else None)
+    if name is None or name not in models:
+        raise InputError(f"--model: name the model that the trace is for, one of {', '.join(models)}")
+    model = with_gpu_timings(name, models[name])
+    check_profile(name, model.simulated.profile)
+    spec = checked.spec.model_copy(update={"models": {name: model}})
+    if spec.gpu_budget:
+        spec.gpu_budget -= sum(pool.min * pool.gpus for key, pool in checked.spec.pools() if key.model != name)
+    return Subject(name, model, checked.shapes[name], goal_of(spec), _assumptions(model))
+
+
+def _assumptions(model: Model) -> list[str]:
+    simulated = model.simulated
+    notes = {
+        "step times are Dynamo's generic ones; set simulated.gpu or simulated.profile": not simulated.profile,
+        "a worker's KV size is a guess; set simulated.gpu or simulated.kvBlocks": not simulated.kv_blocks,
+        f"workers are taken to start in {_USUAL_STARTUP_S:.0f} s; set simulated.startup": simulated.startup is None,
+        "the disk tier is not simulated": model.cache and model.cache.disk,
+    }
+    return [note for note, applies in notes.items() if applies]

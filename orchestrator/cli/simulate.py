@@ -1,0 +1,38 @@
+"""`trimtab simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import Json, ModelChoice, Out, RateScale, SpecFile
+
+
+def simulate(
+    spec: SpecFile,
+    trace: Annotated[Path, typer.Option(metavar="FILE", help="Mooncake JSONL, or Azure or BurstGPT CSV.")],
+    out: Out = Path("trimtab-simulate"),
+    model: ModelChoice = None,
+    rate_scale: RateScale = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Replay a trace under the autoscaler, in virtual time."""
+    from orchestrator.backends.replay.replay import Autoscaler, replay_of
+    from orchestrator.backends.replay.subject import load_subject
+    from orchestrator.cli.outcome import publish
+    from orchestrator.cli.terminal import progress_bar
+    from orchestrator.report.result import Run, make_folder
+    from orchestrator.traffic.trace import read_trace
+
+    subject = load_subject(spec, model)
+    recorded = read_trace(trace, rate_scale)
+    make_folder(out)
+    with (
+        replay_of(subject, recorded.requests, out) as replay,
+        progress_bar(f"Replaying {len(recorded.requests):,} requests", recorded.requests[-1].due_s) as advance,
+    ):
+        autoscaler = Autoscaler(subject.goal, replay.cluster.sizes, advance)
+        outcomes, gpu_hours = replay.run(autoscaler)
+    run = Run("simulated", subject.targets, outcomes, gpu_hours, autoscaler.history, subject.notes + recorded.notes())
+    extra = {"router": replay.cluster.router, "trace": {"rate_scale": rate_scale, **recorded.irregular}}
+    publish(run, f"{subject.name} under {trace.name}", out, as_json=as_json, **extra)

@@ -1,0 +1,1 @@
+"""Searches the simulator for pool sizes."""

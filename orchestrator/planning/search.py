@@ -1,0 +1,75 @@
+"""The cheapest fixed pools that hold, in few replays. It relies on more workers never doing harm."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from orchestrator.backends.timeline import History
+from orchestrator.planning.trials import Trial
+from orchestrator.pools import Role
+from orchestrator.scaling.goal import Bounds
+
+Try = Callable[[Mapping[Role, int]], Trial]
+_AMPLE = 1.5
+
+
+def typical_sizes(history: History) -> dict[Role, int]:
+    """The autoscaler's sizes, averaged over time: a good first guess for fixed ones."""
+    changes = list(history.changes)
+    spans_s = [later.time_s - earlier.time_s for earlier, later in itertools.pairwise(changes)]
+    if not sum(spans_s):
+        return {key.role: size for key, size in changes[-1].desired.items()}
+    return {
+        key.role: round(sum(c.desired[key] * span for c, span in zip(changes, spans_s, strict=False)) / sum(spans_s))
+        for key in changes[0].desired
+    }
+
+
+def smallest(holds: Callable[[int], bool], guess: int, bounds: Bounds) -> int | None:
+    """Steps away from the guess, ever further, and then halves the gap."""
+    fails, passes = bounds.least - 1, bounds.most + 1
+    size = min(max(guess, bounds.least), bounds.most)
+    step = max(size // 8, 1)
+    while passes - fails > 1:
+        if holds(size):
+            passes = size
+        else:
+            fails = size
+        if passes > bounds.most:
+            size = min(size + step, bounds.most)
+        elif fails < bounds.least:
+            size = max(size - step, bounds.least)
+        else:
+            size = (fails + passes) // 2
+        step *= 2
+    return passes if passes <= bounds.most else None
+
+
+def cheapest_split(attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role, Bounds]) -> Trial | None:
+    """Finds each pool's least size while the others are ample, then walks up from there in order of cost."""
+
+    def holds_with(others: Mapping[Role, int], role: Role, size: int) -> bool:
+        return attempt({**others, role: size}).holds
+
+    def least_beside(others: Mapping[Role, int], role: Role) -> int | None:
+        return smallest(partial(holds_with, others, role), guess[role], bounds[role])
+
+    def cost(sizes: Mapping[Role, int]) -> int:
+        return sum(size * bounds[role].gpus for role, size in sizes.items())
+
+    ample = {role: min(math.ceil(guess[role] * _AMPLE) + 1, bounds[role].most) for role in bounds}
+    with ThreadPoolExecutor(8) as threads:
+        while not attempt(ample).holds:
+            if all(size == bounds[role].most for role, size in ample.items()):
+                return None
+            ample = {role: min(2 * size, bounds[role].most) for role, size in ample.items()}
+        found = threads.map(partial(least_beside, ample), bounds)
+        least = {role: min(size or ample[role], ample[role]) for role, size in zip(bounds, found, strict=True)}
+        ranges = (range(least[role], ample[role] + 1) for role in bounds)
+        cells = sorted((dict(zip(bounds, sizes, strict=True)) for sizes in itertools.product(*ranges)), key=cost)
+        for _, equals in itertools.groupby(cells, cost):
+            if holding := [trial for trial in threads.map(attempt, equals) if trial.holds]:
+                return max(holding, key=lambda trial: trial.attainment)
+    return None

@@ -1,0 +1,90 @@
+"""Replays of one trace on different clusters, on all cores, each run once."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import psutil
+
+from orchestrator.backends.replay.replay import Autoscaler, Replay
+from orchestrator.backends.replay.simulator import Controller
+from orchestrator.backends.timeline import History
+from orchestrator.pools import Role
+from orchestrator.scaling.goal import Goal, LatencyTargets
+from orchestrator.traffic.score import attainment, holds, percentile_ms
+
+_MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80
+
+
+@dataclass(frozen=True)
+class Trial:
+    pools: Mapping[Role, int]  # for a controlled run, at the start
+    attainment: float
+    holds: bool
+    gpu_hours: float
+    ttft_p99_ms: float | None
+    ttft_max_ms: float | None
+    itl_miss_share: float
+
+
+def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | None = None) -> Trial:
+    outcomes, gpu_hours = replay.run(controller)
+    ttfts = [outcome.ttft_s for outcome in outcomes]
+    slow = sum((outcome.itl_s or 0) > targets.itl_s for outcome in outcomes)
+    return Trial(
+        replay.cluster.sizes,
+        attainment(outcomes, targets) or 0,
+        holds(outcomes, targets),
+        gpu_hours,
+        percentile_ms(ttfts, 99),
+        percentile_ms(ttfts, 100),
+        slow / len(outcomes),
+    )
+
+
+def run_autoscaled(replay: Replay, goal: Goal) -> tuple[Trial, History]:
+    autoscaler = Autoscaler(goal, replay.cluster.sizes)
+    (targets,) = goal.targets.values()
+    return run_trial(replay, targets, autoscaler), autoscaler.history
+
+
+@contextmanager
+def all_cores(replay: Replay) -> Iterator[ProcessPoolExecutor]:
+    memory = _MEMORY_PER_RUN + _MEMORY_PER_TRACE_BYTE * replay.requests_file.stat().st_size
+    count = max(min(len(os.sched_getaffinity(0)), psutil.virtual_memory().available // memory), 1)
+    # The simulator does not return to Python to be interrupted, so Ctrl-C must end a worker outright.
+    context, as_by_default = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_DFL)
+    cores = ProcessPoolExecutor(count, context, signal.signal, as_by_default)
+    try:
+        yield cores
+    finally:
+        cores.shutdown(cancel_futures=True)
+
+
+class FixedTrials:
+    """Callable from several threads, which then share the cores."""
+
+    def __init__(
+        self, replay: Replay, targets: LatencyTargets, cores: ProcessPoolExecutor, report: Callable[[Trial], None]
+    ) -> None:
+        self.done: list[Trial] = []
+        self._replay, self._targets, self._cores, self._report = replay, targets, cores, report
+        self._started: dict[tuple[int, ...], Future[Trial]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, sizes: Mapping[Role, int]) -> Trial:
+        key = tuple(sizes[role] for role in self._replay.cluster.engines)
+        with self._lock:
+            if is_new := key not in self._started:
+                replay = replace(self._replay, cluster=replace(self._replay.cluster, sizes=dict(sizes)))
+                self._started[key] = self._cores.submit(run_trial, replay, self._targets)
+        trial = self._started[key].result()
+        if is_new:
+            self.done.append(trial)
+            self._report(trial)
+        return trial

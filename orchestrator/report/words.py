@@ -1,0 +1,57 @@
+"""A result in words, for the terminal and the page alike."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from orchestrator.scaling.goal import TAIL_FACTOR
+
+ENGINE_NOTES = {
+    "mock": "Dynamo's real frontend and router, with mock workers: GPU timing is simulated",
+    "simulated": "Dynamo's simulator, in virtual time",
+}
+
+
+def clock(time_s: float) -> str:
+    minutes, seconds = divmod(round(time_s), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def milliseconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f} ms"
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that a miss never reads as the target."""
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+def verdict(result: Mapping[str, Any]) -> str:
+    if result["attainment"] is None:
+        return "No request was answered."
+    targets = result["targets"]
+    met = f"{percent(result['attainment'])} of requests met both targets"
+    cost = "" if result["gpu_hours"] is None else f", on {result['gpu_hours']:.3g} GPU-hours"
+    if result["holds"]:
+        return f"The targets hold: {met}{cost}."
+    if result["attainment"] < targets["attainment"]:
+        return f"The targets do not hold: {met}{cost}. {percent(targets['attainment'])} should."
+    tail = f"p99 TTFT is {milliseconds(result['ttft_p99_ms'])}, over {TAIL_FACTOR} times its target"
+    return f"The targets do not hold: {met}{cost}, but {tail}."
+
+
+def figures(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "engine", f"{result['engine']} ({ENGINE_NOTES[result['engine']]})"
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in result["errors"].items())
+    yield "requests", f"{result['requests']:,}, of which {result['failed']:,} failed" + (f": {kinds}" if kinds else "")
+    for name, columns in (("ttft", ("p50", "p99", "max")), ("itl", ("p50", "p99"))):
+        measured = ", ".join(f"{column} {milliseconds(result[f'{name}_{column}_ms'])}" for column in columns)
+        yield name.upper(), f"{measured} (target {milliseconds(result['targets'][f'{name}_ms'])})"
+    if result["cached_share"] is not None:
+        yield "cached", f"{percent(result['cached_share'])} of prompt tokens"
+    for role in result["timeline"][0]["desired"] if result["timeline"] else ():
+        sizes = [change["desired"][role] for change in result["timeline"]]
+        yield f"{role} workers", f"{sizes[0]} at first, {max(sizes)} at most, {sizes[-1]} at the end"
+    for note in result["notes"]:
+        yield "note", note
+    if alerts := result["alerts"]:
+        yield "alerts", f"{len(alerts)}; the last, at {clock(alerts[-1]['time_s'])}: {alerts[-1]['text']}"

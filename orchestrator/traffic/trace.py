@@ -1,0 +1,73 @@
+"""A recorded trace, as requests in order of time: Mooncake JSONL, or Azure or BurstGPT CSV."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
+from orchestrator.traffic.text_lines import BadLine, Line, numbered_lines
+from orchestrator.traffic.trace_rows import csv_rows, mooncake_rows
+
+MOST_REQUESTS = 2_000_000
+LONGEST_DAYS = 31
+_LONGEST_LINE = 1_000_000
+_NOTES = {
+    "empty": "rows without prompt or answer tokens are left out",
+    "unsorted": "rows were out of order, and are sorted by time",
+    "surplus_hash_ids": f"rows have more hash_ids than blocks of {TRACE_BLOCK_TOKENS} tokens; the surplus is ignored",
+}
+
+
+@dataclass(frozen=True)
+class Trace:
+    requests: list[Request]  # the first is due at time 0
+    irregular: dict[str, int]  # rows, by what was wrong with them
+
+    def notes(self) -> list[str]:
+        return [f"{count:,} {_NOTES[kind]}" for kind, count in self.irregular.items()]
+
+
+def read_trace(path: Path, rate_scale: float = 1.0) -> Trace:
+    """`rate_scale` divides the times between requests."""
+    if not (math.isfinite(rate_scale) and rate_scale > 0):
+        raise InputError("--rate-scale: must be a number above 0")
+    try:
+        rows = _read_rows(path)
+    except BadLine as bad:
+        raise InputError(f"{path}:{bad.number}: {bad.problem}") from None
+    kept = [row for row in rows if row.input_tokens and row.output_tokens]  # BurstGPT logs failures with none
+    if not kept:
+        raise InputError(f"{path}: the trace has 0 requests" + (f" ({len(rows):,} rows lack tokens)" if rows else ""))
+    irregular = Counter(
+        empty=len(rows) - len(kept),
+        unsorted=sum(later.due_s < earlier.due_s for earlier, later in itertools.pairwise(kept)),
+        surplus_hash_ids=sum(len(row.block_ids) > row.blocks for row in kept),
+    )
+    kept.sort(key=lambda row: row.due_s)
+    start_s = kept[0].due_s
+    if (days := (kept[-1].due_s - start_s) / rate_scale / 86_400) > LONGEST_DAYS:
+        raise InputError(
+            f"{path}: the trace spans {days:,.0f} days, and the limit is {LONGEST_DAYS}. "
+            "Look for a stray timestamp, cut the trace, or raise --rate-scale."
+        )
+    requests = [row._replace(due_s=round((row.due_s - start_s) / rate_scale, 6)) for row in kept]
+    return Trace(requests, dict(+irregular))
+
+
+def _read_rows(path: Path) -> list[Request]:
+    lines = numbered_lines(path, _LONGEST_LINE)
+    if not (first := next(lines, None)):
+        return []
+    read = mooncake_rows if first[1].lstrip().startswith(("{", "[")) else csv_rows
+    return read(_at_most(itertools.chain([first], lines)))
+
+
+def _at_most(lines: Iterable[Line]) -> Iterator[Line]:
+    for count, line in enumerate(lines):
+        if count > MOST_REQUESTS:
+            raise BadLine(line[0], f"a trace may have at most {MOST_REQUESTS:,} rows; cut it")
+        yield line

@@ -1,0 +1,99 @@
+"""The rows of each trace format, with times as the file has them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from orchestrator.traffic.request import Request
+from orchestrator.traffic.text_lines import BadLine, Line
+from orchestrator.traffic.timestamps import column_seconds
+
+_MOST_TOKENS = 100_000_000
+_LATEST_MS = 1e16
+_HEADER_WITHIN_LINES = 30
+# Azure's and BurstGPT's names. Mooncake's are left out: its times are milliseconds, and these are seconds.
+_COLUMNS = (("timestamp",), ("contexttokens", "requesttokens"), ("generatedtokens", "responsetokens"))
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
+_WHOLE = re.compile(r"\+?(\d{1,12})(?:[.,]0{1,2})?")
+
+
+def mooncake_rows(lines: Iterable[Line]) -> list[Request]:
+    return [_mooncake_row(*line) for line in lines]
+
+
+def _mooncake_row(number: int, text: str) -> Request:
+    try:
+        row = {_plain(key): value for key, value in msgspec.json.decode(text, type=dict[str, Any]).items()}
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadLine(number, f"each line must be one JSON object ({error})") from None
+
+    def field(key: str, kind: Any, meaning: str, least: float, most: float) -> Any:
+        if (given := row.get(_plain(key))) is None:
+            raise BadLine(number, f"{key} is missing; a row needs timestamp, input_length and output_length")
+        try:
+            if least <= (value := msgspec.convert(given, kind, strict=False)) <= most:
+                return value
+        except msgspec.ValidationError:
+            pass
+        raise BadLine(number, f"{key} is {given!r:.40}; it must be {meaning}")
+
+    tokens = (int, f"a whole number from 0 to {_MOST_TOKENS:,}", 0, _MOST_TOKENS)
+    try:
+        block_ids = msgspec.convert(row.get("hashids") or (), tuple[int, ...], strict=False)
+    except msgspec.ValidationError:
+        raise BadLine(number, "hash_ids must be a list of whole numbers") from None
+    due_ms = field("timestamp", float, "a number of milliseconds", -_LATEST_MS, _LATEST_MS)
+    return Request(due_ms / 1000, field("input_length", *tokens), field("output_length", *tokens), block_ids)
+
+
+def csv_rows(lines: Iterator[Line]) -> list[Request]:
+    separator, header, columns = _find_header(lines)
+    times, lengths = [], []
+    for number, text in lines:
+        cells = _cells(number, text, separator)
+        if not any(cells) or cells == header or cells[0].startswith("#"):  # joined files repeat the header
+            continue
+        if len(cells) <= max(columns) or any(cells[len(header) :]):
+            raise BadLine(number, f"this row has {len(cells)} cells, and the header {len(header)}")
+        times.append((number, cells[columns[0]]))
+        lengths.append([_tokens(number, header[column], cells[column]) for column in columns[1:]])
+    seconds = column_seconds(times, decimal_comma=separator != ",")
+    return [Request(due_s, prompt, answer) for due_s, (prompt, answer) in zip(seconds, lengths, strict=True)]
+
+
+def _find_header(lines: Iterator[Line]) -> tuple[str, list[str], list[int]]:
+    for number, text in itertools.islice(lines, _HEADER_WITHIN_LINES):
+        for separator in ",;\t|":
+            header = _cells(number, text, separator)
+            found = [[index for index, cell in enumerate(header) if _plain(cell) in names] for names in _COLUMNS]
+            if all(found):
+                if any(len(indexes) > 1 for indexes in found):
+                    raise BadLine(number, "the header names the time or a length twice; keep one column of each")
+                return separator, header, [indexes[0] for indexes in found]
+    raise BadLine(
+        1,
+        "this is no trace that trimtab knows. It reads Mooncake JSONL, Azure CSV (TIMESTAMP, ContextTokens, "
+        "GeneratedTokens) and BurstGPT CSV (Timestamp, Request tokens, Response tokens)",
+    )
+
+
+def _cells(number: int, text: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise BadLine(number, str(error)) from None
+
+
+def _tokens(number: int, column: str, cell: str) -> int:
+    whole = _WHOLE.fullmatch(re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell)
+    if not whole or int(whole[1]) > _MOST_TOKENS:
+        raise BadLine(number, f"{column} is {cell!r:.40}; it must be a whole number from 0 to {_MOST_TOKENS:,}")
+    return int(whole[1])
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -1,0 +1,85 @@
+"""`simulate`, on Dynamo's own simulator."""
+
+import json
+import math
+import random
+import re
+
+import pytest
+
+from orchestrator.backends.replay.simulator import write_requests
+from orchestrator.traffic.request import Request
+from orchestrator.traffic.workloads import arrivals, conversations, independent
+from tests.support.deployment import trimtab
+from tests.support.specs import linear_profile, offline_model, write_spec
+
+
+def simulate(folder, requests, *arguments, trace="trace.jsonl", **keys):
+    simulated = {"profile": linear_profile(folder, 0.1), "kvBlocks": 598, "startup": "20s"}
+    spec = write_spec(folder, **{"source": offline_model(folder), "simulated": simulated} | keys)
+    write_requests(requests, folder / trace)
+    run = trimtab("simulate", spec, "--trace", folder / trace, "--out", folder / "out", "--json", *arguments)
+    assert run.returncode == 0, run.stderr
+    assert json.loads(run.stdout) == json.loads((folder / "out/result.json").read_text())
+    return json.loads(run.stdout)
+
+
+def wave():
+    rng = random.Random(0)
+    return independent(arrivals(lambda t: 1 + 9 * math.sin(math.pi * min(t / 900, 1)) ** 2, 1300, rng), 4000, 150, rng)
+
+
+@pytest.mark.parametrize(
+    "pools", [{"prefill": {}, "decode": {}}, {"aggregated": {"max": 30}}], ids=lambda p: next(iter(p))
+)
+def test_the_pools_follow_a_wave_and_hold_the_targets(tmp_path, pools):
+    result = simulate(tmp_path, wave(), pools=pools)
+    assert (result["engine"], result["failed"], result["holds"]) == ("simulated", 0, True)
+    for role in pools:
+        sizes = [change["desired"][role] for change in result["timeline"]]
+        assert sizes[0] < max(sizes) > sizes[-1]
+    peak = max(sum(change["desired"].values()) for change in result["timeline"])
+    assert result["gpu_hours"] < 0.8 * peak * 1300 / 3600
+
+
+def test_the_report_is_one_offline_file_with_the_verdict_first_and_users_text_as_text(tmp_path):
+    result = simulate(tmp_path, list(wave())[:900], trace="<script>.jsonl")
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.index("The targets ") < page.index("<svg") < page.index("Decisions")
+    assert "<script" not in page and not re.search(r"https?://", page)
+    assert page.count(result["timeline"][1]["reason"]) >= 2  # on its dot, and in the table
+    assert result["router"] == {"router_policy_config": str(tmp_path / "out/router-policy.yaml")}
+
+
+def test_prompts_that_are_too_long_count_as_failed(tmp_path):
+    requests = [Request(0, 100, 10), Request(1, 50_000, 10), Request(2, 40_950, 500), Request(3, 100, 1)]
+    result = simulate(tmp_path, requests, targets={"ttft": "9s", "itl": "1s"})
+    assert (result["requests"], result["errors"], result["attainment"]) == (4, {"prompt too long": 1}, 0.75)
+
+
+def test_gpu_hours_count_each_workers_gpus_and_the_rate_scale_shortens_the_run(tmp_path):
+    pools = {"prefill": {"gpus": 2, "max": 1}, "decode": {"gpus": 4, "max": 1}}
+    result = simulate(tmp_path, [Request(0, 100, 2), Request(3600, 100, 2)], "--rate-scale=4", pools=pools)
+    assert result["gpu_hours"] == pytest.approx(6 / 4, rel=0.01)
+
+
+def test_the_ram_tier_keeps_what_the_gpu_cannot(tmp_path):
+    def cached(**keys):
+        rng = random.Random(0)
+        requests = conversations(arrivals(lambda _: 1, 600, rng), 80, 20, 10, 5, rng)
+        return simulate(tmp_path, requests, pools={"prefill": {"max": 1}}, **keys)["cached_share"]
+
+    assert cached(cache={"cpu": "200Gi"}) > cached() + 0.3
+
+
+def test_a_named_gpu_needs_no_profile_and_a_faster_one_is_faster(tmp_path):
+    def ttft_ms(gpu):
+        return simulate(tmp_path, [Request(0, 8000, 5)], source="Qwen/Qwen3-8B", simulated={"gpu": gpu})["ttft_p50_ms"]
+
+    assert 2 * ttft_ms("H100") < ttft_ms("l40s") < 1000
+
+
+def test_an_unknown_gpu_is_refused_with_the_known_ones(tmp_path):
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), simulated={"gpu": "voodoo"})
+    run = trimtab("simulate", spec, "--trace", tmp_path / "unread")
+    assert run.returncode == 2 and "simulated.gpu" in run.stderr and "l40s" in run.stderr

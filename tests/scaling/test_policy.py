@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.pools import PoolKey, Role
+from orchestrator.scaling.decision import Reason
+from tests.support.fleet import Fleet
+
+
+def with_pool(role, **changes):
+    return lambda seen: replace(seen, pools={**seen.pools, role: replace(seen.pools[role], **changes)})
+
+
+def test_it_jumps_to_the_size_needed_and_counts_starting_workers():
+    fleet = Fleet(2, 2)
+    fleet.run(600, rate=4)
+    sizes = fleet.run(600, rate=50)
+    assert min(sizes[15]) >= 9  # long before the first new worker is ready
+    assert all(11 <= size <= 15 for size in fleet.run(600, rate=50)[-1])
+
+
+def test_measured_latency_and_backlog_override_the_estimate():
+    fleet = Fleet(5, 6)
+    fleet.hidden_slowdown = 2.5
+    fleet.run(1200, rate=20)
+    assert fleet.sizes()[0] >= 10 and fleet.backlog["m"] < 100
+
+
+def test_zero_traffic_shrinks_to_the_minimum():
+    fleet = Fleet(6, 6)
+    fleet.run(600, rate=20)
+    assert fleet.run(420, rate=0)[-1] == (1, 1)
+
+
+def test_a_failed_scrape_holds_and_alerts():
+    fleet = Fleet(6, 10)
+    assert set(fleet.run(2000, 0, lambda seen: replace(seen, traffic=None))) == {(6, 10)}
+    assert fleet.reason(Role.DECODE) is Reason.NO_METRICS and Reason.NO_METRICS.is_alert
+
+
+def test_a_new_controller_shrinks_nothing_until_it_has_seen_enough():
+    assert set(Fleet(20, 20).run(240, rate=1)) == {(20, 20)}
+
+
+def test_load_just_above_one_worker_does_not_flap():
+    assert set(Fleet(2, 2).run(3000, rate=5.2)[300:]) == {(2, 2)}
+
+
+def test_nothing_shrinks_while_requests_wait():
+    assert min(Fleet(9, 9).run(1500, 1, with_pool(Role.PREFILL, router_backlog=2))) == (9, 9)
+
+
+def test_a_pool_with_a_silent_worker_does_not_shrink_but_the_other_does():
+    assert Fleet(9, 9).run(1500, 1, with_pool(Role.DECODE, steps=[]))[-1] == (1, 9)
+
+
+def test_a_pool_without_room_does_not_freeze_the_other_and_says_so():
+    fleet = Fleet(4, 1)
+    fleet.pools[PoolKey("m", Role.PREFILL)].room = 4
+    fleet.run(600, rate=19)
+    assert fleet.reason(Role.PREFILL) is Reason.NO_ROOM
+    assert fleet.pools[PoolKey("m", Role.DECODE)].ready >= 5
+
+
+def test_kv_that_is_stranded_on_prefill_workers_is_not_demand():
+    def stranded(seen):
+        steps = [step._replace(kv_tokens=149_000) for step in seen.pools[Role.PREFILL].steps]
+        return with_pool(Role.PREFILL, steps=steps)(seen)
+
+    assert Fleet(4, 4).run(900, 6, stranded) == Fleet(4, 4).run(900, 6)
+
+
+def test_bursts_shorter_than_a_start_up_keep_a_floor():
+    fleet = Fleet(8, 8, startup_s=90)
+    for _ in range(8):
+        fleet.run(15, rate=40)
+        between = fleet.run(185, rate=2)
+    assert between[-1][0] >= 6
+
+
+@pytest.mark.parametrize(("targets", "role"), [({"itl_s": 0.01}, Role.DECODE), ({"ttft_s": 0.1}, Role.PREFILL)])
+def test_a_target_that_no_size_meets_is_reported_and_not_chased(targets, role):
+    fleet = Fleet(3, 5, **targets)
+    assert max(map(max, fleet.run(2000, rate=10))) <= 7
+    assert fleet.reason(role) is Reason.OUT_OF_REACH
+
+
+def test_a_short_budget_goes_to_the_model_with_the_requests_and_stays_there():
+    fleet = Fleet(5, 5, models="ab", gpu_budget=20)
+    sizes = fleet.run(1200, {"a": 45, "b": 2})
+    assert fleet.sizes("b") == (1, 1) and sum(fleet.sizes("a")) == 18 and min(fleet.sizes("a")) >= 8
+    assert len(set(sizes[400:900])) == 1
+    assert Reason.BUDGET in (fleet.reason(Role.PREFILL, "a"), fleet.reason(Role.DECODE, "a"))
