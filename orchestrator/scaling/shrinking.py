@@ -38,6 +38,6 @@ class Shrinking:
         self._patience *= kept(elapsed_s, _PATIENCE_MEMORY * pace_s)
         if size < self._last_size:
             self._shrunk_s = now_s
-        elif size > self._last_size and now_s - self._shrunk_s < _REGRET_WITHIN * pace_s:
+        elif size > self._last_size and now_s - self._shrunk_s < (_REGRET_WITHIN + self._patience) * pace_s:
             self._patience, self._shrunk_s = min(2 * self._patience + _DELAY, _MOST_PATIENCE), -math.inf
         self._last_size = size
