@@ -106,7 +106,7 @@ class ModelScaler:
         for role, needed in cheapest(self.options, allowed * _SHRINK_STRICTNESS).items():
             size = seen.pools[role].workers.desired
             self._shrink_to[role] = self._shrinking[role].least_size(
-                now.time_s, self._unplanned_s, now.pace_s, needed, size
+                now.time_s, self._unplanned_s, now.pace_s, self._pools[role].outlook.expected, needed, size
             )
         self._unplanned_s = 0
         self._answer_a_surge(seen, now, bounds)

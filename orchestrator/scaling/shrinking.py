@@ -3,9 +3,10 @@
 import math
 from collections import deque
 
-from orchestrator.scaling.averages import kept
+from orchestrator.scaling.averages import Fading, kept
 
-# All in paces.
+_SAME_LOAD = 0.06  # a shrink that had to be taken back says nothing about a load that differs by more
+# The rest are in paces.
 _DELAY = 0.6
 _REGRET_WITHIN = 3
 _MOST_PATIENCE = 20
@@ -19,9 +20,11 @@ class Shrinking:
         self._needs: deque[tuple[float, int]] = deque()  # falling sizes: when each was last needed
         self._watched = self._patience = 0.0
         self._shrunk_s = -math.inf
+        self._load, self._regretted_load = Fading(), 0.0
 
-    def least_size(self, now_s: float, elapsed_s: float, pace_s: float, needed: int, size: int) -> int:
+    def least_size(self, now_s: float, elapsed_s: float, pace_s: float, load: float, needed: int, size: int) -> int:
         self._watched += elapsed_s / pace_s
+        self._load.follow(load, elapsed_s, 2 * pace_s)
         self._learn_from_regret(now_s, elapsed_s, pace_s, size)
         while self._needs and self._needs[-1][1] <= needed:
             self._needs.pop()
@@ -36,8 +39,11 @@ class Shrinking:
 
     def _learn_from_regret(self, now_s: float, elapsed_s: float, pace_s: float, size: int) -> None:
         self._patience *= kept(elapsed_s, _PATIENCE_MEMORY * pace_s)
+        if abs(self._load.mean - self._regretted_load) > _SAME_LOAD * self._regretted_load:
+            self._patience = 0
         if size < self._last_size:
             self._shrunk_s = now_s
         elif size > self._last_size and now_s - self._shrunk_s < (_REGRET_WITHIN + self._patience) * pace_s:
-            self._patience, self._shrunk_s = min(2 * self._patience + _DELAY, _MOST_PATIENCE), -math.inf
+            self._patience, self._shrunk_s = min(2 * self._patience + 1, _MOST_PATIENCE), -math.inf
+            self._regretted_load = self._load.mean
         self._last_size = size

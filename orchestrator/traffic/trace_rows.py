@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,7 +19,6 @@ _HEADER_WITHIN_LINES = 30
 # Azure's and BurstGPT's names. Mooncake's are left out: its times are milliseconds, and these are seconds.
 _COLUMNS = (("timestamp",), ("contexttokens", "requesttokens"), ("generatedtokens", "responsetokens"))
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
-_WHOLE = re.compile(r"\+?(\d{1,12})(?:[.,]0{1,2})?")
 
 
 def mooncake_rows(lines: Iterable[Line]) -> list[Request]:
@@ -55,7 +55,7 @@ def csv_rows(lines: Iterator[Line]) -> list[Request]:
     times, lengths = [], []
     for number, text in lines:
         cells = _cells(number, text, separator)
-        if not any(cells) or cells == header or cells[0].startswith("#"):  # joined files repeat the header
+        if not any(cells) or cells == header:  # joined files repeat the header
             continue
         if len(cells) <= max(columns) or any(cells[len(header) :]):
             raise BadLine(number, f"this row has {len(cells)} cells, and the header {len(header)}")
@@ -89,10 +89,11 @@ def _cells(number: int, text: str, separator: str) -> list[str]:
 
 
 def _tokens(number: int, column: str, cell: str) -> int:
-    whole = _WHOLE.fullmatch(re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell)
-    if not whole or int(whole[1]) > _MOST_TOKENS:
-        raise BadLine(number, f"{column} is {cell!r:.40}; it must be a whole number from 0 to {_MOST_TOKENS:,}")
-    return int(whole[1])
+    with suppress(ValueError):
+        tokens = float(re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell.replace(",", "."))
+        if 0 <= tokens <= _MOST_TOKENS and tokens.is_integer():
+            return int(tokens)
+    raise BadLine(number, f"{column} is {cell!r:.40}; it must be a whole number from 0 to {_MOST_TOKENS:,}")
 
 
 def _plain(name: str) -> str:
