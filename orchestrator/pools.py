@@ -48,10 +48,17 @@ class WorkerCounts:
         return self.ready + self.starting + self.draining
 
 
+class Worker(NamedTuple):
+    name: str
+    url: str  # of its /health and /metrics
+    cache_url: str | None = None
+
+
 @dataclass(frozen=True)
 class Serving:
     """What a backend runs for one model."""
 
-    namespace: str
+    namespaces: list[str]  # Dynamo's, one for each revision
     frontends: list[str]  # base URLs
     pools: dict[Role, WorkerCounts]
+    workers: dict[Role, list[Worker]]  # the ready ones

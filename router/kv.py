@@ -14,11 +14,13 @@ class RouterSettings:
     migration_limit: int
     queue: str  # `shortest-first`, `in-order` or `none`
 
-    def frontend_arguments(self) -> list[str]:
+    def frontend_arguments(self, *, has_peers: bool) -> list[str]:
         return [
             f"--router-mode={'kv' if self.kv_aware else 'round-robin'}",
             f"--kv-cache-block-size={self.block_size}",
             f"--migration-limit={self.migration_limit}",
+            # Frontends that do not share their view of the load all pick the same worker.
+            *(["--router-replica-sync"] if has_peers and self.kv_aware else []),
         ]
 
     def queue_policy(self) -> str | None:

@@ -3,15 +3,22 @@ import pytest
 from orchestrator.backends.local.engine_env import engine_python
 from orchestrator.spec.choices import EngineKind
 
+OPTIONAL = {
+    "cpu_engine": "also test real vLLM on the CPU (downloads 7 GB)",
+    "cluster": "also test against a real Kubernetes API server (needs root)",
+}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--cpu-engine", action="store_true", help="also test real vLLM on the CPU (downloads 7 GB)")
+    for marker, meaning in OPTIONAL.items():
+        parser.addoption(f"--{marker.replace('_', '-')}", action="store_true", help=meaning)
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--cpu-engine"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cpu_engine")])
-        items[:] = [item for item in items if not item.get_closest_marker("cpu_engine")]
+    for marker in OPTIONAL:
+        if not config.getoption(marker):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(scope="session")

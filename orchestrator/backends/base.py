@@ -1,15 +1,32 @@
 """What the control loop needs of a place where pools run."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from orchestrator.pools import Serving
 from orchestrator.scaling.decision import Decision
+from orchestrator.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Situation:
+    spec: Spec
+    fleet: Mapping[str, Serving]  # by model
+    stored: str | None = None
+    problems: Mapping[str, str] = field(default_factory=dict)  # by what they are about
+    is_leader: bool = True
 
 
 class Backend(Protocol):
-    async def fleet(self) -> Mapping[str, Serving]:
-        """What runs now, by model."""
+    async def look(self) -> Situation:
+        """Raises a `TrimtabError` when it cannot see."""
 
     async def resize(self, decision: Decision) -> None:
         """Start or drain workers towards the desired sizes. Returns without waiting for them."""
+
+    async def store(self, state: str) -> None:
+        """Keep this for the next controller."""
+
+    async def announce(self, text: str, *, is_warning: bool) -> None:
+        """Tell the people who watch the deployment."""

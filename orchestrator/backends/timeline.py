@@ -39,17 +39,20 @@ class Narrator:
         self.history = History()
         self._desired = dict(desired)
         self._alerted_s: dict[tuple[PoolKey, Reason], float] = {}
-        self._one_model = len({key.model for key in desired}) == 1
 
     def begin(self, time_s: float) -> None:
         self.history.changes.append(Change(time_s, dict(self._desired), "initial sizes"))
         self.counted(time_s, dict(self._desired))
 
+    def found(self, desired: Mapping[PoolKey, int]) -> None:
+        self._desired = dict(desired)
+
     def counted(self, time_s: float, ready: Mapping[PoolKey, int]) -> None:
         if not self.history.ready or self.history.ready[-1][1] != ready:
             self.history.ready.append((time_s, ready))
 
-    def decided(self, time_s: float, decision: Decision) -> list[str]:
+    def decided(self, time_s: float, decision: Decision) -> tuple[list[str], list[str]]:
+        """The changes of size, and the alerts."""
         changes, alerts = [], []
         for key, pool in decision.items():
             if pool.desired != self._desired[key]:
@@ -58,10 +61,9 @@ class Narrator:
             elif pool.reason.is_alert and self._is_due(time_s, key, pool.reason):
                 alerts.append(f"{self._name(key)} is held at {pool.desired} ({pool})")
         self.history.alerts.extend((time_s, alert) for alert in alerts)
-        if not changes:
-            return alerts
-        self.history.changes.append(Change(time_s, dict(self._desired), "; ".join(changes)))
-        return [self.history.changes[-1].reason, *alerts]
+        if changes:
+            self.history.changes.append(Change(time_s, dict(self._desired), "; ".join(changes)))
+        return changes, alerts
 
     def _is_due(self, time_s: float, key: PoolKey, reason: Reason) -> bool:
         last_s = self._alerted_s.get((key, reason))
@@ -70,4 +72,4 @@ class Narrator:
         return due
 
     def _name(self, key: PoolKey) -> str:
-        return key.role if self._one_model else str(key)
+        return key.role if all(other.model == key.model for other in self._desired) else str(key)

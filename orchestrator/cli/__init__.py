@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import check, demo, simulate, up
+from orchestrator.cli import check, control, demo, render, simulate, up
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
@@ -15,12 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, up.up, check.check, simulate.simulate):
+_COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate)
+_CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume)
+for command in (*_COMMANDS, *_CONTROL_COMMANDS):
     app.command()(command)
 
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a YAML file.")]
@@ -14,3 +15,19 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
 ModelChoice = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the spec has several.")]
 RateScale = Annotated[float, typer.Option(help="Play the trace this many times as fast.")]
+CONTROLLER = "127.0.0.1:9000"
+ControllerAddress = Annotated[
+    str, typer.Option(metavar="HOST:PORT", envvar="TRIMTAB_CONTROLLER", help="The control API.")
+]
+Authority = Annotated[
+    Path | None, typer.Option(metavar="FILE", envvar="TRIMTAB_CA", help="Use TLS, and trust this certificate.")
+]
+
+
+def seconds_of(flag: str, text: str | None) -> float | None:
+    from orchestrator.spec.units import parse_duration
+
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None

@@ -15,21 +15,34 @@ def up(
     host: Annotated[str, typer.Option(help="Address to listen on. The API asks for no key.")] = "127.0.0.1",
     logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder for the processes' logs.")] = None,
     engine_python: EnginePython = None,
+    advisory: Annotated[bool, typer.Option("--advisory", help="Decide and show, but resize nothing.")] = False,
+    control_port: Annotated[int, typer.Option(min=0, max=65_535, help="0 is 1000 above --port, or a free one.")] = 0,
+    control_host: Annotated[str, typer.Option(help="Off loopback, TRIMTAB_TOKEN must be set.")] = "127.0.0.1",
+    control_tls: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder with tls.crt and tls.key.")] = None,
 ) -> None:
     """Serve on this machine until Ctrl-C."""
     import asyncio
+    import os
 
-    from orchestrator.backends.local.setup import Options
+    from orchestrator.backends.local.host import address
+    from orchestrator.backends.local.setup import ControlOptions, Options
     from orchestrator.backends.local.supervisor import Supervisor
     from orchestrator.cli.serving import serve
     from orchestrator.cli.terminal import results
+    from orchestrator.control.api.server import Door
     from orchestrator.spec.load import load_spec
 
     async def announce_and_wait(supervisor: Supervisor) -> None:
+        control = supervisor.setup.control
+        results.print(f"The controller is at {address(control.host, control.port)}", soft_wrap=True)
         for name, model in supervisor.setup.spec.models.items():
             kind = model.engine.kind
             note = "; timing is simulated and the text is meaningless" if kind == "mock" else ""
             results.print(f"Serving {name} at {supervisor.url(name)}/v1 ({kind} engine{note})", soft_wrap=True)
         await asyncio.Event().wait()
 
-    serve(load_spec(spec, engine), Options(host, port, logs, engine_python), announce_and_wait)
+    checked = load_spec(spec, engine)
+    checked.spec.advisory |= advisory
+    Door(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
+    control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute())
+    serve(checked, Options(host, port, logs, engine_python, control), announce_and_wait)

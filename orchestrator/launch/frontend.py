@@ -8,9 +8,9 @@ _BUCKETS_PER_DOUBLING = 2
 _DOUBLINGS_EACH_WAY = 5
 
 
-def frontend_command(site: Site, host: str, port: int) -> Command:
+def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = False) -> Command:
     targets = site.model.targets
-    arguments = [f"--http-host={host}", f"--http-port={port}", *site.router.frontend_arguments()]
+    arguments = [f"--http-host={host}", f"--http-port={port}", *site.router.frontend_arguments(has_peers=has_peers)]
     environment = {
         **site.environment(),
         **_buckets_around("TTFT", targets.ttft),

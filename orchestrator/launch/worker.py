@@ -42,6 +42,7 @@ class WorkerPorts:
     cache_requests: int
     cache_http: int
     cache_metrics: int
+    cache_stats: int  # the one page of LMCache's admin API that others may read
 
     @property
     def cache(self) -> lmcache.CachePorts:
@@ -51,6 +52,8 @@ class WorkerPorts:
 def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape | None = None) -> Command:
     engine, pool = site.model.engine, site.model.pools.by_role()[role]
     options = [f"--drain-timeout={engine.drain_timeout}"]
+    if not site.model_path.startswith("/"):
+        options.append(f"--fetch={site.model_path}")
     arguments = [f"--disaggregation-mode={'agg' if role is Role.AGGREGATED else role}"]
     environment = site.environment() | {
         "DYN_SYSTEM_PORT": str(ports.system),
@@ -146,7 +149,11 @@ def _cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     if not tiers or not cache:
         return []
     server = lmcache.server_arguments(tiers, ports.cache, on_gpu=site.model.engine.kind is EngineKind.GPU)
-    options = [f"--cache-server={json.dumps(server)}", f"--cache-http-port={ports.cache_http}"]
+    options = [
+        f"--cache-server={json.dumps(server)}",
+        f"--cache-http-port={ports.cache_http}",
+        f"--cache-stats-port={ports.cache_stats}",
+    ]
     if cache.disk:
         options += [
             f"--disk-folder={cache.disk.path / quote(site.name, safe='')}",
@@ -161,7 +168,7 @@ def _disk_layout(site: Site, role: Role) -> str:
     model = site.model
     layout = [
         site.model_path,
-        model.engine.model_dump(mode="json", exclude={"drain_timeout", "kv_cache_size", "max_model_len"}),
+        model.engine.model_dump(mode="json", exclude={"drain_timeout", "kv_cache_size", "max_model_len", "image"}),
         model.pools.by_role()[role].gpus,
         model.cache and model.cache.disk and model.cache.disk.compression,
     ]

@@ -16,13 +16,17 @@ class Reason(StrEnum):
     AT_MAX = "at max"
     BUDGET = "GPU budget"
     BOUNDS = "bounds"
+    PINNED = "pinned"
+    RATIO = "pinned ratio"
+    PAUSED = "paused"
+    ADVISORY = "advisory"
     NO_ROOM = "no room"
     OUT_OF_REACH = "target out of reach"
 
     @property
     def is_alert(self) -> bool:
         """Users hear of these even when no pool changes."""
-        return self in (Reason.NO_METRICS, Reason.AT_MAX, Reason.BUDGET, Reason.NO_ROOM, Reason.OUT_OF_REACH)
+        return self not in (Reason.STEADY, Reason.LOAD, Reason.MISSED_TARGET, Reason.SPARE, Reason.PINNED, Reason.RATIO)
 
 
 @dataclass(frozen=True)

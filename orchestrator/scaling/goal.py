@@ -1,7 +1,7 @@
 """What the user asked for: targets and bounds, and nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.pools import PoolKey, Role
 
@@ -29,6 +29,13 @@ class Goal:
     targets: Mapping[str, LatencyTargets]
     bounds: Mapping[PoolKey, Bounds]
     gpu_budget: int | None = None
+    ratios: Mapping[str, Mapping[Role, int]] = field(default_factory=dict)  # that an operator has pinned
 
     def bounds_of(self, model: str) -> dict[Role, Bounds]:
         return {key.role: bounds for key, bounds in self.bounds.items() if key.model == model}
+
+    def multiples(self, model: str, ratio: Mapping[Role, int]) -> range:
+        """The multiples of a ratio that lie within the bounds."""
+        bounds = self.bounds_of(model)
+        least = max(-(-bounds[role].least // part) for role, part in ratio.items())
+        return range(least, min(bounds[role].most // part for role, part in ratio.items()) + 1)

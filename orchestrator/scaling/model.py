@@ -30,7 +30,8 @@ _SHRINK_STRICTNESS = 0.85
 class ModelScaler:
     def __init__(self, targets: LatencyTargets, roles: list[Role]) -> None:
         self.options: dict[Role, Options] = {}
-        self._targets = targets
+        self.targets, self.roles = targets, roles
+        self._planned_for: Mapping[Role, Bounds] = {}
         self._pools = {role: PoolModel(role, targets) for role in roles}
         self._requests = RecentRequests()
         self._misses: dict[Role, float] = defaultdict(float)  # since the last plan
@@ -51,7 +52,7 @@ class ModelScaler:
             return {role: PoolDecision(seen.pools[role].workers.desired, Reason.NO_METRICS) for role in self._pools}
         now = Moment(time_s, max(*map(self._startup_s, self._pools), _LEAST_PACE_S), traffic, self._requests)
         self._learn(seen, now)
-        if not self.options or self._unplanned_s >= now.pace_s / _PLANS_PER_PACE:
+        if bounds != self._planned_for or self._unplanned_s >= now.pace_s / _PLANS_PER_PACE:
             self._plan(seen, now, bounds)
         return {role: self._size(role, seen, now, bounds[role]) for role in self._pools}
 
@@ -74,21 +75,21 @@ class ModelScaler:
         for role, pool_seen in seen.pools.items():
             self._pools[culprit if role is reader else role].backlog += pool_seen.backlog
         backlog = sum(pool.backlog for pool in self._pools.values())
-        late = ttft_misses(now.traffic, self._targets.ttft_s, self._pools[reader].demand.seconds_per_request)
-        slow = itl_misses(now.traffic, self._targets.itl_s, seen.pools[writer].steps)
+        late = ttft_misses(now.traffic, self.targets.ttft_s, self._pools[reader].demand.seconds_per_request)
+        slow = itl_misses(now.traffic, self.targets.itl_s, seen.pools[writer].steps)
         # More workers do nothing for a request that did not wait, so only so many misses count as waiting explains.
         self._waited_s = self._waited_s * kept(elapsed_s, now.pace_s) + backlog * elapsed_s
-        explained = min(late, self._waited_s / (_WAIT_PER_MISS * self._targets.ttft_s))
-        self._waited_s -= explained * _WAIT_PER_MISS * self._targets.ttft_s
+        explained = min(late, self._waited_s / (_WAIT_PER_MISS * self.targets.ttft_s))
+        self._waited_s -= explained * _WAIT_PER_MISS * self.targets.ttft_s
         self._misses[culprit] += explained
         self._misses[writer] += slow
         keep = kept(elapsed_s, _LEDGER_MEMORY * now.pace_s)
-        allowed = _AIM * (1 - self._targets.attainment) * now.traffic.measured
+        allowed = _AIM * (1 - self.targets.attainment) * now.traffic.measured
         self._credit = self._credit * keep + allowed - min(late + slow, now.traffic.measured)
 
     def _allowed_share(self, pace_s: float) -> float:
         """Misses saved so far may be spent, and misses overspent are saved up again."""
-        limit = 1 - self._targets.attainment
+        limit = 1 - self.targets.attainment
         if any(pool.demand.out_of_reach for pool in self._pools.values()):
             self._credit = 0
         coming = max(self._requests.per_s * _LEDGER_PAYBACK * pace_s, 100)
@@ -108,7 +109,7 @@ class ModelScaler:
             self._shrink_to[role] = self._shrinking[role].least_size(
                 now.time_s, self._unplanned_s, now.pace_s, self._pools[role].outlook.expected, needed, size
             )
-        self._unplanned_s = 0
+        self._unplanned_s, self._planned_for = 0, bounds
         self._answer_a_surge(seen, now, bounds)
 
     def _answer_a_surge(self, seen: ModelObservation, now: Moment, bounds: Mapping[Role, Bounds]) -> None:
@@ -116,7 +117,7 @@ class ModelScaler:
         rate = self._requests.latest_per_s
         # A queue that is longer than the target overrides the outlook, for every pool that its requests will pass.
         # It is not remembered: if it clears before the new workers are ready, they are called off.
-        if waiting > max(rate * self._targets.ttft_s / 2, 3):
+        if waiting > max(rate * self.targets.ttft_s / 2, 3):
             for role, pool in self._pools.items():
                 size = pool.surge_size(rate, waiting, seen.pools[role].workers.ready, self._startup_s(role), now.pace_s)
                 self._grow_to[role] = min(max(self._grow_to[role], size), bounds[role].most)
@@ -125,7 +126,7 @@ class ModelScaler:
         pool, workers = self._pools[role], seen.pools[role].workers
         current, wanted = workers.desired, self._grow_to[role]
         if wanted > current:
-            missing = pool.missing.mean > 1 - self._targets.attainment
+            missing = pool.missing.mean > 1 - self.targets.attainment
             return PoolDecision(wanted, Reason.MISSED_TARGET if missing else Reason.LOAD, pool.describe())
         keep = max(wanted, self._shrink_to[role])
         is_calm = not any(pool.backlog for pool in self._pools.values()) and self._unbroken_s >= now.pace_s / 3
@@ -135,6 +136,6 @@ class ModelScaler:
             return PoolDecision(keep, Reason.SPARE, pool.describe_outlook())
         if pool.demand.out_of_reach:
             return PoolDecision(current, Reason.OUT_OF_REACH, pool.demand.out_of_reach)
-        if current >= bounds.most and self.options[role].miss_share_at(current) > 1 - self._targets.attainment:
+        if current >= bounds.most and self.options[role].miss_share_at(current) > 1 - self.targets.attainment:
             return PoolDecision(current, Reason.AT_MAX, pool.describe())
         return PoolDecision(current, Reason.STEADY)

@@ -48,6 +48,7 @@ class Traffic:
     mean_itl_s: float | None = None
     ttft_miss_share: float | None = None  # of requests; live only
     itl_miss_share: float | None = None  # of tokens; live only
+    failed: float = 0  # through no fault of the client; live only
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The autoscaler: each model says what it wants, and bounds and budget say what it gets."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.pools import PoolKey, WorkerCounts
+from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.allocation import within_budget
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason
 from orchestrator.scaling.goal import Goal
@@ -16,9 +17,18 @@ _TRUCE_S = 900
 
 class Policy:
     def __init__(self, goal: Goal) -> None:
-        self.goal = goal
         self._cut_s: dict[PoolKey, float] = {}
-        self._models = {name: ModelScaler(goal.targets[name], list(goal.bounds_of(name))) for name in goal.targets}
+        self._models: dict[str, ModelScaler] = {}
+        self.retarget(goal)
+
+    def retarget(self, goal: Goal) -> None:
+        """What it has learned of a model is kept, unless that model's targets or pools are others now."""
+        self.goal, known = goal, self._models
+        self._models = {}
+        for name, targets in goal.targets.items():
+            roles = list(goal.bounds_of(name))
+            is_same = name in known and (known[name].targets, known[name].roles) == (targets, roles)
+            self._models[name] = known[name] if is_same else ModelScaler(targets, roles)
 
     def decide(self, observation: Observation) -> Decision:
         decision, workers = {}, {}
@@ -28,6 +38,8 @@ class Policy:
                 key = PoolKey(name, role)
                 workers[key] = seen.pools[role].workers
                 decision[key] = self._bounded(key, wish, workers[key])
+        for name, ratio in self.goal.ratios.items():
+            self._keep_ratio(decision, name, ratio)
         if budget := self.goal.gpu_budget:
             self._share_out(observation.time_s, decision, workers, budget)
             self._wait_for_free_gpus(decision, workers, budget)
@@ -42,6 +54,15 @@ class Policy:
             return replace(wish, reason=Reason.NO_ROOM, detail=f"{workers.pending} workers wait for a GPU or memory")
         return wish
 
+    def _keep_ratio(self, decision: dict[PoolKey, PoolDecision], model: str, ratio: Mapping[Role, int]) -> None:
+        parts, bounds = {PoolKey(model, role): part for role, part in ratio.items()}, self.goal.bounds
+        multiple = max(math.ceil(decision[key].desired / part) for key, part in parts.items())
+        if budget := self.goal.gpu_budget:
+            others = sum(pool.least * pool.gpus for key, pool in bounds.items() if key not in parts)
+            multiple = min(multiple, (budget - others) // sum(part * bounds[key].gpus for key, part in parts.items()))
+        for key, part in parts.items():
+            decision[key] = PoolDecision(multiple * part, Reason.RATIO, f"{multiple} times {part}")
+
     def _share_out(
         self, now_s: float, decision: dict[PoolKey, PoolDecision], workers: dict[PoolKey, WorkerCounts], gpus: int
     ) -> None:
@@ -51,7 +72,7 @@ class Policy:
         options = {}
         for key, pool in decision.items():
             known = self._models[key.model].options.get(key.role)
-            if known and pool.reason not in (Reason.NO_METRICS, Reason.BOUNDS):
+            if known and pool.reason not in (Reason.NO_METRICS, Reason.BOUNDS, Reason.RATIO):
                 current, is_resting = workers[key].desired, now_s < self._cut_s.get(key, -math.inf) + _TRUCE_S
                 options[key] = known.cut_to(pool.desired, current, may_take=not is_resting)
             else:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import Traffic
+from orchestrator.signals.pages import samples
 
 _PREFIX = "dynamo_frontend_"
 _ARRIVALS = "requests_started_total"
@@ -21,7 +21,9 @@ _INPUT = "input_sequence_tokens"
 _OUTPUT = "output_sequence_tokens"
 _CACHED = "cached_tokens"
 _BACKLOG = "router_queue_pending_requests"
-_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _TTFT, _ITL, _INPUT, _OUTPUT, _CACHED, _BACKLOG))
+_ENDED = "requests_total"
+_CLIENTS_FAULT = ("validation", "cancelled", "not_implemented")
+_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _ENDED, _TTFT, _ITL, _INPUT, _OUTPUT, _CACHED, _BACKLOG))
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,20 @@ def parse_scrape(text: str, model: str, targets: LatencyTargets) -> Scrape:
     counters: dict[str, float] = {}
     backlog: Counter[Role] = Counter()
     buckets: dict[str, dict[float, float]] = {_TTFT: {}, _ITL: {}}
-    # The parser is slow, and most of the page is of no use here.
-    wanted = "\n".join(line for line in text.splitlines() if line.startswith(_WANTED))
-    for family in text_string_to_metric_families(wanted):
-        for sample in family.samples:
-            name = sample.name.removeprefix(_PREFIX)
-            if sample.labels.get("model") != model:
-                continue
-            if not math.isfinite(sample.value):
-                raise ValueError(f"{sample.name} is {sample.value}")
-            if name == _BACKLOG:
-                backlog[Role.PREFILL if sample.labels.get("worker_type") == "prefill" else Role.DECODE] += int(
-                    sample.value
-                )
-            elif not name.endswith("_bucket"):
-                counters[name] = counters.get(name, 0) + sample.value
-            elif (histogram := name.removesuffix("_bucket")) in buckets:
-                buckets[histogram][float(sample.labels["le"])] = sample.value
+    for sample in samples(text, *_WANTED):
+        name = sample.name.removeprefix(_PREFIX)
+        if sample.labels.get("model") != model:
+            continue
+        if not math.isfinite(sample.value):
+            raise ValueError(f"{sample.name} is {sample.value}")
+        if name == _BACKLOG:
+            backlog[Role.PREFILL if sample.labels.get("worker_type") == "prefill" else Role.DECODE] += int(sample.value)
+        elif name == _ENDED and (sample.labels["status"] != "error" or sample.labels["error_type"] in _CLIENTS_FAULT):
+            continue
+        elif not name.endswith("_bucket"):
+            counters[name] = counters.get(name, 0) + sample.value
+        elif (histogram := name.removesuffix("_bucket")) in buckets:
+            buckets[histogram][float(sample.labels["le"])] = sample.value
     for histogram, target_s in ((_TTFT, targets.ttft_s), (_ITL, targets.itl_s)):
         if edges := buckets[histogram]:
             # Dynamo rounds edges to two digits, so the one meant for the target can lie a little off.
@@ -93,18 +92,22 @@ def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -
         mean_itl_s=per_sample(_ITL),
         ttft_miss_share=miss_share(_TTFT),
         itl_miss_share=miss_share(_ITL),
+        failed=grown.get(_ENDED, 0),
     )
 
 
 class FrontendSignals:
-    def __init__(self, session: aiohttp.ClientSession, model: str, targets: LatencyTargets) -> None:
-        self._session, self._model, self._targets = session, model, targets
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
         self._last: dict[str, Scrape] = {}
         self._last_s = 0.0
 
-    async def read(self, urls: Sequence[str], now_s: float) -> tuple[Traffic | None, Counter[Role]]:
+    async def read(
+        self, urls: Sequence[str], model: str, targets: LatencyTargets, now_s: float
+    ) -> tuple[Traffic | None, Counter[Role]]:
         try:
-            scrapes = dict(zip(urls, await asyncio.gather(*map(self._scrape, urls)), strict=True))
+            pages = await asyncio.gather(*map(self._page, urls))
+            scrapes = {url: parse_scrape(page, model, targets) for url, page in zip(urls, pages, strict=True)}
         except (aiohttp.ClientError, TimeoutError, ValueError):
             return None, Counter()
         traffic = None
@@ -113,6 +116,6 @@ class FrontendSignals:
         self._last, self._last_s = scrapes, now_s
         return traffic, sum((scrape.backlog for scrape in scrapes.values()), Counter())
 
-    async def _scrape(self, url: str) -> Scrape:
+    async def _page(self, url: str) -> str:
         async with self._session.get(f"{url}/metrics", raise_for_status=True) as response:
-            return parse_scrape(await response.text(), self._model, self._targets)
+            return await response.text()

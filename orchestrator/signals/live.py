@@ -8,31 +8,42 @@ import aiohttp
 
 from orchestrator.pools import Serving
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.scaling.observation import ModelObservation, Observation
+from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
 from orchestrator.signals.frontend import FrontendSignals
 from orchestrator.signals.workers import WorkerSignals
 
 
 class LiveSignals:
-    def __init__(self, runtime: Any, session: aiohttp.ClientSession, targets: Mapping[str, LatencyTargets]) -> None:
-        self._runtime = runtime
-        self._frontends = {model: FrontendSignals(session, model, wanted) for model, wanted in targets.items()}
+    def __init__(self, runtime: Any, session: aiohttp.ClientSession) -> None:
+        self._runtime, self._session = runtime, session
+        self._frontends: dict[str, FrontendSignals] = {}
         self._workers: dict[str, WorkerSignals] = {}
 
-    async def observe(self, fleet: Mapping[str, Serving], now_s: float) -> Observation:
-        models = await asyncio.gather(*(self._observe_model(name, fleet[name], now_s) for name in self._frontends))
-        return Observation(now_s, dict(zip(self._frontends, models, strict=True)))
-
-    async def _observe_model(self, name: str, serving: Serving, now_s: float) -> ModelObservation:
-        traffic, backlog = await self._frontends[name].read(serving.frontends, now_s)
-        pools = {}
-        for role, workers in serving.pools.items():
-            path = role.endpoint(serving.namespace)
-            if path not in self._workers:
-                self._workers[path] = await WorkerSignals.subscribe(self._runtime.endpoint(path))
-            pools[role] = self._workers[path].read(workers, backlog[role])
-        return ModelObservation(pools, traffic)
+    async def observe(
+        self, fleet: Mapping[str, Serving], targets: Mapping[str, LatencyTargets], now_s: float
+    ) -> Observation:
+        await self._follow(fleet)
+        models = await asyncio.gather(*(self._observe(name, fleet[name], targets[name], now_s) for name in fleet))
+        return Observation(now_s, dict(zip(fleet, models, strict=True)))
 
     def close(self) -> None:
         for workers in self._workers.values():
             workers.close()
+
+    async def _follow(self, fleet: Mapping[str, Serving]) -> None:
+        self._frontends = {name: self._frontends.get(name) or FrontendSignals(self._session) for name in fleet}
+        paths = {role.endpoint(space) for model in fleet.values() for space in model.namespaces for role in model.pools}
+        for path in self._workers.keys() - paths:
+            self._workers.pop(path).close()
+        for path in paths - self._workers.keys():
+            self._workers[path] = await WorkerSignals.subscribe(self._runtime.endpoint(path))
+
+    async def _observe(self, name: str, serving: Serving, targets: LatencyTargets, now_s: float) -> ModelObservation:
+        traffic, backlog = await self._frontends[name].read(serving.frontends, name, targets, now_s)
+        pools = {}
+        for role, workers in serving.pools.items():
+            pool = PoolObservation(workers, router_backlog=backlog[role])
+            for namespace in serving.namespaces:
+                pool = self._workers[role.endpoint(namespace)].added_to(pool)
+            pools[role] = pool
+        return ModelObservation(pools, traffic)

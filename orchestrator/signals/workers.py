@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import msgspec
 from dynamo.llm import FpmEventSubscriber
 
-from orchestrator.pools import WorkerCounts
 from orchestrator.scaling.observation import PoolObservation, Step
 
 
@@ -42,15 +42,15 @@ class WorkerSignals:
         subscriber.start_tracking()
         return cls(subscriber, await endpoint.client())
 
-    def read(self, workers: WorkerCounts, router_backlog: int) -> PoolObservation:
-        steps = serving_steps(self._subscriber.get_recent_stats(), self._client.instance_ids())
+    def added_to(self, pool: PoolObservation) -> PoolObservation:
+        steps = [*pool.steps, *serving_steps(self._subscriber.get_recent_stats(), self._client.instance_ids())]
         if self._card is None and (cards := self._subscriber.get_model_cards()):
             self._card = json.loads(next(iter(cards.values())))  # the workers of a pool are alike
         if self._card is None:
-            return PoolObservation(workers, steps, router_backlog=router_backlog)
+            return replace(pool, steps=steps)
         limits = self._card["runtime_config"]
         capacity = (limits["total_kv_blocks"] or 0) * self._card["kv_cache_block_size"]
-        return PoolObservation(workers, steps, capacity or None, limits["max_num_seqs"], router_backlog)
+        return replace(pool, steps=steps, kv_capacity_tokens=capacity or None, most_requests=limits["max_num_seqs"])
 
     def close(self) -> None:
         self._subscriber.shutdown()

@@ -10,7 +10,7 @@ class Choice(StrEnum):
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
         word = str(value).strip().lower().replace("_", "-")
-        return next((member for member in cls if member == word), None)
+        return next((member for member in cls if member.lower() == word), None)
 
 
 class EngineKind(Choice):
@@ -33,3 +33,9 @@ class RouterQueue(Choice):
 class Compression(Choice):
     NONE = "none"
     FP8 = "fp8"
+
+
+class DiskVolume(Choice):
+    EMPTY_DIR = "emptyDir"
+    HOST_PATH = "hostPath"
+    CLAIM = "claim"

@@ -27,28 +27,33 @@ class CheckedSpec:
 
 def load_spec(path: Path, engine: EngineKind | None = None) -> CheckedSpec:
     """Read and check a spec. `engine` replaces every model's `engine.kind`."""
+    return check_document(read_document(path), path.absolute().parent, engine)
+
+
+def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    return check_document(parse_document(content, str(path)), path.absolute().parent, engine)
+    return parse_document(content, str(path))
 
 
-def check_document(document: Document, folder: Path, engine: EngineKind | None = None) -> CheckedSpec:
+def check_document(document: Document, folder: Path | None, engine: EngineKind | None = None) -> CheckedSpec:
+    """Without a `folder`, paths are left as they are and no model's configuration is read."""
     if not isinstance(document.data, dict):
         raise InputError(f"{document.name}: a spec is a YAML mapping with the key `models`")
     if engine:
         _set_engine(document.data, engine)
     try:
-        spec = Spec.model_validate(document.data, context={"folder": folder})
+        spec = Spec.model_validate(document.data, context={"folder": folder} if folder else None)
     except ValidationError as invalid:
         raise _refusal(document, [_as_finding(error) for error in invalid.errors()]) from None
-    shapes = {name: find_shape(model) for name, model in spec.models.items()}
+    shapes = {name: find_shape(model) if folder else None for name, model in spec.models.items()}
     for name, model in spec.models.items():
         if model.engine.kind is EngineKind.CPU and not model.engine.kv_cache_size:
             model.engine.kv_cache_size = cpu_kv_cache_size(model, shapes[name])
-    findings = list(review(spec, shapes))
+    findings = [found for found in review(spec, shapes) if folder or found.severity is not Severity.NOTE]
     if errors := [finding for finding in findings if finding.severity is Severity.ERROR]:
         raise _refusal(document, errors)
     remarks = [f"{finding.severity}: {document.locate(finding.path)}: {finding.message}" for finding in findings]

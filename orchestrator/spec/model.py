@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from orchestrator.pools import PoolKey, Role
-from orchestrator.spec.choices import Compression, EngineKind, RouterMode, RouterQueue
+from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, RouterMode, RouterQueue
+from orchestrator.spec.kubernetes import Kubernetes, Pod
 from orchestrator.spec.section import Count, Environment, Section, Text, Whole
 from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share
 
@@ -51,6 +52,8 @@ class Engine(Section):
     """Extra vLLM arguments for every pool."""
     env: Environment = Field(default_factory=dict)
     """Extra environment for every pool."""
+    image: str | None = None
+    """Kubernetes only: this model's image, instead of `kubernetes.workerImage`."""
 
     @model_validator(mode="after")
     def _fit_the_cpu(self) -> Self:
@@ -78,6 +81,8 @@ class Pool(Section):
     """Extra vLLM arguments for this pool."""
     env: Environment = Field(default_factory=dict)
     """Extra environment for this pool."""
+    pod: Pod = Field(default_factory=Pod)
+    """Kubernetes only."""
 
     @property
     def initial_size(self) -> int:
@@ -126,6 +131,10 @@ class Disk(Section):
     """Folder on a fast disk. Each worker takes a subfolder."""
     compression: Compression = Compression.NONE
     """`fp8` halves the files. It is lossy: answers can change after a disk hit."""
+    volume: DiskVolume = DiskVolume.EMPTY_DIR
+    """Kubernetes only: what is mounted at `path`. `hostPath` is that folder of the node; `claim` is one per pod."""
+    storage_class: str | None = None
+    """For `volume: claim`. The cluster's default if absent."""
 
 
 class Cache(Section):
@@ -203,6 +212,10 @@ class Spec(Section):
     """Most GPUs in use at once, over all models. Starting and draining workers count."""
     models: Annotated[dict[ModelName, Model], Field(min_length=1)]
     """The models, by the name that clients ask for."""
+    advisory: bool = False
+    """Decide and show, but resize nothing. Pins still apply."""
+    kubernetes: Kubernetes = Field(default_factory=Kubernetes)
+    """Kubernetes only."""
     helm_global: dict[str, Any] = Field({}, alias="global")
     """Reserved by Helm, and ignored."""
 
@@ -210,6 +223,9 @@ class Spec(Section):
         for name, model in self.models.items():
             for role, pool in model.pools.by_role().items():
                 yield PoolKey(name, role), pool
+
+    def pool(self, key: PoolKey) -> Pool:
+        return self.models[key.model].pools.by_role()[key.role]
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True)

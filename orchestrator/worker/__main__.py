@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import dynamo_hooks
-from .cache_server import cache_server
+from .cache_server import cache_server, share_metrics
 from .disk_slot import DiskSlot
+from .download import download
 from .drain import Drain
 
 
@@ -18,11 +19,13 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="trimtab_worker", allow_abbrev=False)
     parser.add_argument("program", choices=["frontend", "mocker", "vllm"])
     parser.add_argument("--file", action="append", default=[], metavar="FLAG=TEXT", help="pass TEXT as a file")
+    parser.add_argument("--fetch", metavar="HUB_ID", help="download this model, and pass its folder instead")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
     parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
     parser.add_argument("--cache-server", type=json.loads, help="arguments of `lmcache server`, as a JSON list")
     parser.add_argument("--cache-http-port", type=int)
+    parser.add_argument("--cache-stats-port", type=int)
     parser.add_argument("--disk-folder", type=Path)
     parser.add_argument("--disk-keep-bytes", type=int)
     parser.add_argument("--disk-layout")
@@ -41,6 +44,10 @@ def main() -> None:
     split = sys.argv.index("--")
     options = parse_options(sys.argv[1:split])
     sys.argv[1:] = [*sys.argv[split + 1 :], *map(_as_file_argument, options.file)]
+    if options.fetch:
+        folder = download(options.fetch, with_weights=options.program == "vllm")
+        places = {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}
+        sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
     time.sleep(options.delay)
     if options.program == "frontend":
         dynamo_hooks.run_frontend()
@@ -51,11 +58,12 @@ def main() -> None:
         return
     with ExitStack() as stack:
         if options.cache_server:
-            folder = None
+            files = None
             if options.disk_folder:
                 slot = DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes)
-                folder = stack.enter_context(slot).files
-            stack.enter_context(cache_server(options.cache_server, options.cache_http_port, folder))
+                files = stack.enter_context(slot).files
+            stack.enter_context(cache_server(options.cache_server, options.cache_http_port, files))
+            share_metrics(options.cache_http_port, options.cache_stats_port)
         dynamo_hooks.run_vllm(drain)
 
 

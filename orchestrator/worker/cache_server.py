@@ -1,8 +1,10 @@
 """Runs LMCache's server for as long as its worker runs."""
 
 import http.client
+import http.server
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -30,6 +32,29 @@ def cache_server(arguments: list[str], http_port: int, folder: Path | None) -> I
         # All that it holds is a cache, and its own shutdown takes seconds in which the GPUs stay taken.
         server.kill()
         server.wait()
+
+
+def share_metrics(http_port: int, stats_port: int) -> None:
+    """The server's own API can run scripts, so it stays on loopback and only its metrics are passed on."""
+
+    class Metrics(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            with closing(http.client.HTTPConnection("127.0.0.1", http_port, timeout=5)) as connection:
+                connection.request("GET", "/metrics")
+                page = connection.getresponse().read()
+            self.send_response(http.client.OK)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(page)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in os.environ["DYN_SYSTEM_HOST"] else socket.AF_INET
+
+    server = Server((os.environ["DYN_SYSTEM_HOST"], stats_port), Metrics)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def _healthy(port: int) -> bool:

@@ -1,6 +1,5 @@
 """Real vLLM, NIXL and LMCache. A worker takes a minute to start, so the tests share one deployment."""
 
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -119,7 +118,7 @@ def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up
         load = [threads.submit(keep_asking) for _ in range(8)]
         try:
             up.wait_for(lambda: "decode 1 → 2" in up.output(), 180)
-            up.signal("controller", signal.SIGSTOP)
+            up.pin(decode=2)
         finally:
             enough.set()
         for thread in load:
@@ -132,7 +131,7 @@ def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up
             stream = threads.submit(ask, up.url, fresh_prompt(10), 600, into=answer)
             up.wait_for(lambda answer=answer: answer.text)
             streams.setdefault(answer.nvext["worker_id"]["decode_worker_id"], stream)
-        up.resize(decode=1)
+        up.pin(decode=1)
         began_s = time.monotonic()
         (leaving,) = up.workers("decode", "draining")
         worker_id = up.worker_id(leaving)

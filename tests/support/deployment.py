@@ -1,6 +1,5 @@
 """`trimtab up`, run as a user runs it."""
 
-import asyncio
 import json
 import os
 import re
@@ -9,14 +8,11 @@ import subprocess
 import sys
 import uuid
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import psutil
 
-from orchestrator.backends.local.api import connect
-from orchestrator.pools import PoolKey, Role
-from orchestrator.scaling.decision import PoolDecision, Reason
+from orchestrator.control.api.client import ControlClient
 from tests.support.client import ask
 from tests.support.waiting import wait_for
 
@@ -102,17 +98,12 @@ class Deployment:
             lambda: (now := self.processes()[name])["pid"] not in (old, None) and now["state"] == "ready", timeout_s
         )
 
-    def resize(self, **sizes):
-        """Take the controller's place."""
-        self.signal("controller", signal.SIGSTOP)
+    @property
+    def controller(self):
+        return self.url and re.search(r"The controller is at (\S+)", self.output())[1]
 
-        async def send():
-            async with connect(Path(json.loads((self.logs / "processes.json").read_text())["socket"])) as backend:
-                await backend.resize(
-                    {PoolKey("m", Role(role)): PoolDecision(size, Reason.LOAD) for role, size in sizes.items()}
-                )
-
-        asyncio.run(send())
+    def pin(self, **sizes):
+        ControlClient(self.controller).call("Pin", pools=sizes)
 
 
 @contextmanager

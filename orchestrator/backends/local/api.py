@@ -1,6 +1,6 @@
 """Both ends of the private socket over which the controller reaches the supervisor."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -8,24 +8,32 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from orchestrator.backends.base import Backend
+from orchestrator.backends.base import Backend, Situation
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
-
-_ROUTE = "/fleet"
+from orchestrator.spec.model import Spec
 
 
 @asynccontextmanager
 async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
-    async def fleet(_: web.Request) -> web.Response:
-        return web.Response(body=msgspec.json.encode(await backend.fleet()))
+    async def look(_: web.Request) -> web.Response:
+        situation = await backend.look()
+        return web.Response(body=msgspec.json.encode((situation.fleet, situation.stored)))
 
     async def resize(request: web.Request) -> web.Response:
         await backend.resize(dict(msgspec.json.decode(await request.read(), type=list[tuple[PoolKey, PoolDecision]])))
         return web.Response()
 
+    async def store(request: web.Request) -> web.Response:
+        await backend.store(await request.json())
+        return web.Response()
+
+    async def announce(request: web.Request) -> web.Response:
+        await backend.announce(**await request.json())
+        return web.Response()
+
     application = web.Application()
-    application.add_routes([web.get(_ROUTE, fleet), web.put(_ROUTE, resize)])
+    application.add_routes(web.post(f"/{call.__name__}", call) for call in (look, resize, store, announce))
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     try:
@@ -36,20 +44,29 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def connect(socket: Path) -> AsyncIterator[Backend]:
+async def connect(socket: Path, spec: Spec) -> AsyncIterator[Backend]:
     connector = aiohttp.UnixConnector(str(socket))
     async with aiohttp.ClientSession("http://supervisor", connector=connector, raise_for_status=True) as session:
-        yield _Client(session)
+        yield _Client(session, spec)
 
 
 class _Client:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
+    def __init__(self, session: aiohttp.ClientSession, spec: Spec) -> None:
+        self._session, self._spec = session, spec
 
-    async def fleet(self) -> Mapping[str, Serving]:
-        async with self._session.get(_ROUTE) as response:
-            return msgspec.json.decode(await response.read(), type=dict[str, Serving])
+    async def look(self) -> Situation:
+        fleet, stored = msgspec.json.decode(await self._call("look", None), type=tuple[dict[str, Serving], str | None])
+        return Situation(self._spec, fleet, stored)
 
     async def resize(self, decision: Decision) -> None:
-        async with self._session.put(_ROUTE, data=msgspec.json.encode(list(decision.items()))):
-            pass
+        await self._call("resize", list(decision.items()))
+
+    async def store(self, state: str) -> None:
+        await self._call("store", state)
+
+    async def announce(self, text: str, *, is_warning: bool) -> None:
+        await self._call("announce", {"text": text, "is_warning": is_warning})
+
+    async def _call(self, name: str, argument: object) -> bytes:
+        async with self._session.post(f"/{name}", data=msgspec.json.encode(argument)) as response:
+            return await response.read()

@@ -9,11 +9,11 @@ from pathlib import Path
 import aiohttp
 
 from orchestrator.backends.local.api import expose
-from orchestrator.backends.local.probes import Probes
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import reaper
 from orchestrator.backends.local.setup import Setup
 from orchestrator.backends.local.supervisor import Supervisor
+from orchestrator.backends.probes import Probes
 
 
 @asynccontextmanager

@@ -25,6 +25,15 @@ class Needs:
     gpus: int
 
 
+def reachable(listen_host: str) -> str:
+    return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(listen_host, listen_host)
+
+
+def address(listen_host: str, port: int) -> str:
+    host = reachable(listen_host)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def _claim(resource: str, claims: ExitStack) -> bool:
     """Take a machine-wide name. The kernel frees an abstract socket's name however its owner ends."""
     holder = socket.socket(socket.AF_UNIX)
@@ -43,13 +52,13 @@ def _try_bind(host: str, port: int) -> None:
         probe.bind((host, port))
 
 
-def claim_port(host: str, port: int, claims: ExitStack) -> int:
+def claim_port(host: str, port: int, claims: ExitStack, flags: str = "--port or --host") -> int:
     try:
         _try_bind(host, port)
     except OSError as error:
-        raise TrimtabError(f"Cannot listen on {host}:{port}: {error.strerror}. Change --port or --host.") from None
+        raise TrimtabError(f"Cannot listen on {host}:{port}: {error.strerror}. Change {flags}.") from None
     if not _claim(f"port-{port}", claims):
-        raise TrimtabError(f"Cannot listen on {host}:{port}: another trimtab is starting there. Change --port.")
+        raise TrimtabError(f"Cannot listen on {host}:{port}: another trimtab is starting there. Change {flags}.")
     return port
 
 

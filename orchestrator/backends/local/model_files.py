@@ -1,18 +1,14 @@
-"""A model's files, on this machine. Dynamo's own downloader fails behind some mirrors."""
+"""A model's files, on this machine."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import httpx
-from huggingface_hub import snapshot_download
 
 from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
-
-_DESCRIPTION = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
-_WEIGHTS = ["*.safetensors", "*.py"]
-_OTHER_FORMATS = ["onnx/*", "original/*", "consolidated*"]
+from orchestrator.worker.download import download
 
 
 def model_folder(name: str, model: Model, say: Callable[[str], None]) -> Path:
@@ -26,9 +22,8 @@ def model_folder(name: str, model: Model, say: Callable[[str], None]) -> Path:
 def _download(name: str, model: Model, say: Callable[[str], None]) -> Path:
     mock = model.engine.kind is EngineKind.MOCK
     say(f"Fetching {'the tokenizer of ' if mock else ''}{model.source}")
-    patterns = _DESCRIPTION if mock else _DESCRIPTION + _WEIGHTS
     try:
-        return Path(snapshot_download(model.source, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS))
+        return Path(download(model.source, with_weights=not mock))
     except (OSError, ValueError, httpx.HTTPError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(

@@ -10,15 +10,15 @@ from functools import partial
 
 from orchestrator.backends.local.child import Child, Program, State, Surroundings
 from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_free_port
-from orchestrator.backends.local.probes import Probes
+from orchestrator.backends.probes import Probes
 from orchestrator.errors import TrimtabError
 from orchestrator.launch.worker import WorkerPorts
-from orchestrator.pools import WorkerCounts
+from orchestrator.pools import Worker, WorkerCounts
 
 _RETRY_ROOM_S = 0.5
 
 
-class Worker(Child):
+class WorkerProcess(Child):
     ports: WorkerPorts | None = None
 
     @property
@@ -31,7 +31,8 @@ class Worker(Child):
 class Recipe:
     name: str
     needs: Needs
-    program: Callable[[Worker, list[str]], Program]  # for a worker that has its ports, and its devices
+    has_cache: bool
+    program: Callable[[WorkerProcess, list[str]], Program]  # for a worker that has its ports, and its devices
 
 
 class Pool:
@@ -39,25 +40,36 @@ class Pool:
         self, recipe: Recipe, host: Host, probes: Probes, surroundings: Surroundings, tasks: asyncio.TaskGroup
     ) -> None:
         self.recipe = recipe
-        self.workers: list[Worker] = []
+        self.workers: list[WorkerProcess] = []
         self._host, self._probes, self._surroundings, self._tasks = host, probes, surroundings, tasks
 
     def counts(self) -> WorkerCounts:
         states = Counter(worker.state for worker in self.workers)
         return WorkerCounts(states[State.READY], states[State.STARTING], states[State.PENDING], states[State.DRAINING])
 
+    def ready(self) -> list[Worker]:
+        return [
+            Worker(
+                worker.name,
+                worker.url,
+                f"http://{LOOPBACK}:{worker.ports.cache_stats}" if self.recipe.has_cache else None,
+            )
+            for worker in self.workers
+            if worker.state is State.READY and worker.ports
+        ]
+
     async def resize(self, desired: int) -> None:
         for _ in range(desired - self.counts().desired):
             taken = {worker.name for worker in self.workers}
             names = (f"{self.recipe.name}-{slot}" for slot in itertools.count())
-            worker = Worker(next(name for name in names if name not in taken), self._surroundings)
+            worker = WorkerProcess(next(name for name in names if name not in taken), self._surroundings)
             self.workers.append(worker)
             self._tasks.create_task(self._run(worker))
         if (surplus := self.counts().desired - desired) > 0:
             for worker in (await self._cheapest_to_lose_first())[:surplus]:
                 worker.drain()
 
-    async def _cheapest_to_lose_first(self) -> list[Worker]:
+    async def _cheapest_to_lose_first(self) -> list[WorkerProcess]:
         pending, starting, ready = (
             [worker for worker in reversed(self.workers) if worker.state is state]
             for state in (State.PENDING, State.STARTING, State.READY)
@@ -65,7 +77,7 @@ class Pool:
         running = await asyncio.gather(*(self._probes.running_requests(worker.url) for worker in ready))
         return [*pending, *starting, *sorted(ready, key=dict(zip(ready, running, strict=True)).__getitem__)]
 
-    async def _run(self, worker: Worker) -> None:
+    async def _run(self, worker: WorkerProcess) -> None:
         with ExitStack() as claims:
             claims.callback(self._surroundings.changed)
             claims.callback(self.workers.remove, worker)
@@ -75,7 +87,7 @@ class Pool:
                 await worker.run(self.recipe.program(worker, devices))
                 self._surroundings.say(f"{worker.name} has left")
 
-    async def _wait_for_room(self, worker: Worker, claims: ExitStack) -> list[str] | None:
+    async def _wait_for_room(self, worker: WorkerProcess, claims: ExitStack) -> list[str] | None:
         claim = partial(self._host.claim, self.recipe.needs, claims)
         if (devices := claim()) is None:
             lacks = f"{worker.name} lacks free {'GPUs or ' if self.recipe.needs.gpus else ''}memory on this machine"

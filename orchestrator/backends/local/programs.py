@@ -1,28 +1,37 @@
 """Launch commands, completed with what only this machine knows: interpreters, folders and devices."""
 
+import json
 import os
 import shutil
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import orchestrator.worker
 from orchestrator.backends.local.child import Program
-from orchestrator.backends.local.host import LOOPBACK
-from orchestrator.backends.local.pool import Worker
-from orchestrator.backends.local.probes import Probes
+from orchestrator.backends.local.host import LOOPBACK, reachable
+from orchestrator.backends.local.pool import WorkerProcess
+from orchestrator.backends.local.setup import Setup
+from orchestrator.backends.probes import Probes
 from orchestrator.launch.command import WORKER_PACKAGE, Command, Site, dynamo_environment
 from orchestrator.launch.frontend import frontend_command
 from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
-from orchestrator.spec.model import Spec
 from orchestrator.spec.shape import ModelShape
 
 _EXIT_S = 30  # what a drained process gets to shut its engine down
 # The first would have torch compiled anew at every start; the others would mix our packages into the engine's.
-_NOT_INHERITED = ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "DYN_SYSTEM_PORT")
+_NOT_INHERITED = (
+    "PYTHONDONTWRITEBYTECODE",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "VIRTUAL_ENV",
+    "DYN_SYSTEM_PORT",
+    "TRIMTAB_TOKEN",
+)
 
 
 class Programs:
@@ -35,20 +44,21 @@ class Programs:
     def frontend(self, site: Site, host: str, port: int, url: str) -> Program:
         return self._in_engine(site, frontend_command(site, host, port), partial(self._probes.healthy, url), {})
 
-    def worker(self, site: Site, role: Role, shape: ModelShape | None, worker: Worker, devices: list[str]) -> Program:
+    def worker(
+        self, site: Site, role: Role, shape: ModelShape | None, worker: WorkerProcess, devices: list[str]
+    ) -> Program:
         assert worker.ports
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
         command = worker_command(site, role, worker.ports, shape)
         return self._in_engine(site, command, partial(self._probes.healthy, worker.url), visible)
 
-    def controller(self, spec: Spec) -> Program:
-        async def at_once() -> bool:
-            return True
-
-        spec_file = self._scratch / "spec.json"
-        spec_file.write_text(spec.to_json())
-        argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(spec_file), str(self.socket)]
-        return Program(argv, os.environ | dynamo_environment(LOOPBACK, self.discovery), at_once, _EXIT_S)
+    def controller(self, setup: Setup) -> Program:
+        control, file = setup.control, self._scratch / "controller.json"
+        settings = {"spec": setup.spec.to_json(), "socket": self.socket, **asdict(control)}
+        file.write_text(json.dumps(settings, default=str))
+        argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(file)]
+        environment = os.environ | dynamo_environment(LOOPBACK, self.discovery)
+        return Program(argv, environment, partial(self._probes.listens, reachable(control.host), control.port), _EXIT_S)
 
     def _in_engine(
         self, site: Site, command: Command, is_ready: Callable[[], Awaitable[bool]], extra: dict[str, str]

@@ -3,8 +3,8 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from platformdirs import user_log_path
@@ -13,11 +13,20 @@ from orchestrator.backends.local.engine_env import engine_python, given_python
 from orchestrator.backends.local.host import LOOPBACK, Host, available_memory, claim_free_port, claim_port, find_gpus
 from orchestrator.backends.local.model_files import model_folder
 from orchestrator.backends.local.preflight import fit_to_host
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, TrimtabError
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.gpu_timings import with_gpu_timings
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Spec
+
+_CONTROL_PORT_OFFSET = 1000
+
+
+@dataclass(frozen=True)
+class ControlOptions:
+    host: str = LOOPBACK
+    port: int = 0  # 0 picks one: 1000 above the API's, if that is free
+    tls: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Options:
     port: int = 0  # of the first model; the others follow it. 0 picks free ones
     logs: Path | None = None
     engine_python: Path | None = None
+    control: ControlOptions = field(default_factory=ControlOptions)
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Setup:
     host: Host
     listen_host: str
     ports: dict[str, int]
+    control: ControlOptions  # with its port
     folders: dict[str, Path]
     pythons: dict[EngineKind, Path]
     logs: Path
@@ -54,11 +65,22 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
             name: claim_port(options.host, options.port + index, claims) if options.port else claim_free_port(claims)
             for index, name in enumerate(models)
         }
+        control = replace(options.control, port=_control_port(options, claims))
         host = Host(find_gpus() if EngineKind.GPU in kinds else [], available_memory())
         spec = fit_to_host(checked, host, say)
         folders = {name: model_folder(name, model, say) for name, model in models.items()}
         pythons = {kind: given or engine_python(kind, say) for kind in kinds}
-        yield Setup(checked, spec, host, options.host, ports, folders, pythons, _log_folder(options.logs), say)
+        yield Setup(checked, spec, host, options.host, ports, control, folders, pythons, _log_folder(options.logs), say)
+
+
+def _control_port(options: Options, claims: ExitStack) -> int:
+    control = options.control
+    if control.port:
+        return claim_port(control.host, control.port, claims, "--control-port or --control-host")
+    if options.port:
+        with suppress(TrimtabError, OverflowError):
+            return claim_port(control.host, options.port + _CONTROL_PORT_OFFSET, claims)
+    return claim_free_port(claims)
 
 
 def _log_folder(chosen: Path | None) -> Path:

@@ -4,19 +4,20 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
+from orchestrator.backends.base import Situation
 from orchestrator.backends.local.child import Child, State, Surroundings
-from orchestrator.backends.local.host import LOOPBACK
-from orchestrator.backends.local.pool import Pool, Recipe, Worker
+from orchestrator.backends.local.host import LOOPBACK, address
+from orchestrator.backends.local.pool import Pool, Recipe, WorkerProcess
 from orchestrator.backends.local.preflight import worker_needs
-from orchestrator.backends.local.probes import Probes
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import Reaper
 from orchestrator.backends.local.setup import Setup
+from orchestrator.backends.probes import Probes
 from orchestrator.backends.timeline import Narrator
 from orchestrator.launch.command import Site
 from orchestrator.pools import PoolKey, Serving
@@ -38,6 +39,7 @@ class Supervisor:
         self._controller = Child("controller", self._surroundings)
         self.narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
         self._stopping = False
+        self._stored: str | None = None
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
         for index, (name, model) in enumerate(setup.spec.models.items()):
             site = Site(name, model, f"trimtab{index}", str(setup.folders[name]), LOOPBACK, programs.discovery)
@@ -47,12 +49,13 @@ class Supervisor:
             for role in model.pools.by_role():
                 key = PoolKey(name, role)
                 program = partial(programs.worker, site, role, setup.checked.shapes[name])
-                recipe = Recipe(f"{prefix}{role}", worker_needs(setup.checked, key), program)
+                recipe = Recipe(
+                    f"{prefix}{role}", worker_needs(setup.checked, key), bool(model.cache_of(role)), program
+                )
                 self.pools[key] = Pool(recipe, setup.host, probes, self._surroundings, tasks)
 
     def url(self, model: str) -> str:
-        host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.setup.listen_host, self.setup.listen_host)
-        return f"http://{f'[{host}]' if ':' in host else host}:{self.setup.ports[model]}"
+        return f"http://{address(self.setup.listen_host, self.setup.ports[model])}"
 
     def children(self) -> list[Child]:
         return [self._controller, *self._frontends.values(), *self._workers()]
@@ -73,7 +76,8 @@ class Supervisor:
                 await asyncio.sleep(_POLL_S)
         self._surroundings.serving.set()
         self.narrator.begin(time.monotonic())
-        self._tasks.create_task(self._controller.run(self._programs.controller(self.setup.spec)))
+        self._tasks.create_task(self._controller.run(self._programs.controller(self.setup)))
+        await _until(lambda: self._controller.state is State.READY)
 
     async def stop(self) -> None:
         """Frontends go first: the requests that they still hold need workers."""
@@ -81,26 +85,31 @@ class Supervisor:
         await _drain([self._controller, *self._frontends.values()])
         await _drain(self._workers())
 
-    async def fleet(self) -> Mapping[str, Serving]:
-        return {
-            name: Serving(
-                site.namespace,
-                [self.url(name)],
-                {role: self.pools[PoolKey(name, role)].counts() for role in site.model.pools.by_role()},
+    async def look(self) -> Situation:
+        fleet = {}
+        for name, site in self._sites.items():
+            pools = {key.role: pool for key, pool in self.pools.items() if key.model == name}
+            counts = {role: pool.counts() for role, pool in pools.items()}
+            fleet[name] = Serving(
+                [site.namespace], [self.url(name)], counts, {role: pool.ready() for role, pool in pools.items()}
             )
-            for name, site in self._sites.items()
-        }
+        return Situation(self.setup.spec, fleet, self._stored)
 
     async def resize(self, decision: Decision) -> None:
         if self._stopping:
             return
         self.narrator.counted(time.monotonic(), {key: pool.counts().ready for key, pool in self.pools.items()})
-        for news in self.narrator.decided(time.monotonic(), decision):
-            self.setup.say(news)
+        self.narrator.decided(time.monotonic(), decision)
         for key, pool in decision.items():
             await self.pools[key].resize(pool.desired)
 
-    def _workers(self) -> list[Worker]:
+    async def store(self, state: str) -> None:
+        self._stored = state
+
+    async def announce(self, text: str, *, is_warning: bool) -> None:
+        self.setup.say(text)
+
+    def _workers(self) -> list[WorkerProcess]:
         return [worker for pool in self.pools.values() for worker in pool.workers]
 
     def _record_change(self) -> None:
@@ -113,7 +122,7 @@ class Supervisor:
         }
         draft = self.setup.logs / ".processes.json"
         with suppress(OSError):  # a full disk must not end the serving
-            draft.write_text(json.dumps({"socket": str(self._programs.socket), "processes": processes}, indent=1))
+            draft.write_text(json.dumps({"processes": processes}, indent=1))
             draft.replace(self.setup.logs / "processes.json")
 
 

@@ -1,5 +1,6 @@
-"""What the supervisor asks of its children over HTTP."""
+"""What a backend asks of its frontends and workers over HTTP."""
 
+import asyncio
 import json
 
 import aiohttp
@@ -18,6 +19,14 @@ class Probes:
         """A frontend is healthy without any worker."""
         page = await self._get(f"{url}/v1/models")
         return bool(page and json.loads(page)["data"])
+
+    async def listens(self, host: str, port: int) -> bool:
+        try:
+            _, writer = await asyncio.open_connection(host, port)
+        except OSError:
+            return False
+        writer.close()
+        return True
 
     async def running_requests(self, url: str) -> float:
         return running_requests(await self._get(f"{url}/metrics") or "")

@@ -1,0 +1,32 @@
+groups:
+  - name: trimtab
+    rules:
+      - alert: TrimtabNoLeader
+        expr: absent(trimtab_leader{OURS} == 1)
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "No controller acts. Serving goes on, but nothing scales."}
+      - alert: TrimtabSpecRefused
+        expr: trimtab_spec_refused{OURS} == 1
+        labels: {severity: warning}
+        annotations: {summary: "The newest spec is refused. The events say why."}
+      - alert: TrimtabTargetsMissed
+        expr: avg_over_time(trimtab_attainment_estimate{OURS}[15m]) < trimtab_attainment_target{OURS}
+        for: 15m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.model }} misses its latency targets."}
+      - alert: TrimtabPoolHeld
+        expr: trimtab_pool_reason{OURS,reason=~"no metrics|at max|GPU budget|no room|target out of reach"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.model }}/{{ $labels.role }} is held back: {{ $labels.reason }}."}
+      - alert: TrimtabPoolEmpty
+        expr: trimtab_pool_workers{OURS,state="ready"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.model }} has no ready {{ $labels.role }} worker."}
+      - alert: TrimtabUpgradeStuck
+        expr: trimtab_revisions{OURS} > 1
+        for: 2h
+        labels: {severity: warning}
+        annotations: {summary: "The upgrade of {{ $labels.model }} does not finish."}

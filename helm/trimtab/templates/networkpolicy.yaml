@@ -1,0 +1,29 @@
+{{- if .Values.kubernetes.networkPolicy }}
+# Dynamo's, NIXL's and the workers' own ports ask for no credentials, and carry prompts and KV.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .Release.Name }}-internal
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "trimtab.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {{- include "trimtab.labels" . | nindent 14 }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .Release.Name }}-public
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "trimtab.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    # By name, so that each is open only on the pods that have it.
+    - ports: [{port: http}, {port: control}, {port: metrics}]
+{{- end }}

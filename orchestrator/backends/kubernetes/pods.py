@@ -1,0 +1,174 @@
+"""Pod templates, around the same commands that `up` runs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+from urllib.parse import quote
+
+from orchestrator.backends.kubernetes.names import Release
+from orchestrator.launch.command import Command, Site
+from orchestrator.launch.frontend import frontend_command
+from orchestrator.launch.worker import UNREGISTER_GRACE_S, WorkerPorts, worker_command
+from orchestrator.pools import Role
+from orchestrator.spec.choices import DiskVolume, EngineKind
+from orchestrator.spec.kubernetes import Kubernetes, Native, Pod
+from orchestrator.spec.model import Disk
+from orchestrator.spec.sizing import offload_tiers, worker_memory
+
+POD_IP = "<the pod's address>"
+DISCOVERY = {"DYN_DISCOVERY_BACKEND": "kubernetes"}
+HTTP_PORT = 8000
+PORTS = WorkerPorts(*range(9090, 9090 + len(fields(WorkerPorts))))
+GPU = "nvidia.com/gpu"
+
+_MODELS = "/var/cache/models"
+_PROBE_S = 2
+_EXIT_S = 30
+_LEAVE_SERVICE_S = 5  # proxies go on sending to a pod for a moment after it begins to terminate
+_POD_FIELDS = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid"}
+
+
+@dataclass
+class Workload:
+    """A main container, and what its pod must offer it."""
+
+    container: Native
+    grace_s: float
+    requests: dict[str, str]
+    volumes: dict[str, tuple[str, Native]] = field(default_factory=dict)  # name: mount path and source
+
+
+def worker_pod(release: Release, site: Site, role: Role, settings: Kubernetes) -> Native:
+    model, pool = site.model, site.model.pools.by_role()[role]
+    health = {"httpGet": {"path": "/health", "port": PORTS.system}, "timeoutSeconds": 5}
+    container = _dynamo_container(site, worker_command(site, role, PORTS), settings) | {
+        "ports": [{"name": "system", "containerPort": PORTS.system}],
+        "startupProbe": health | _probe_for(settings.startup_timeout),
+        "readinessProbe": health | {"periodSeconds": _PROBE_S, "failureThreshold": 5},
+        "livenessProbe": {
+            "httpGet": {"path": "/live", "port": PORTS.system},
+            "timeoutSeconds": 5,
+            "failureThreshold": 6,
+        },
+    }
+    requests = {"cpu": "100m", "memory": str(4 * worker_memory(model, role))}
+    if model.engine.kind is not EngineKind.MOCK:
+        requests = {"cpu": str(2 * pool.gpus), "memory": str(worker_memory(model, role))}
+    workload = Workload(container, UNREGISTER_GRACE_S + model.engine.drain_timeout + _EXIT_S, requests)
+    workload.volumes["models"] = (_MODELS, _model_cache(settings))
+    if shared_memory := model.shared_memory_of(pool):
+        workload.volumes["shm"] = ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}})
+    if model.engine.kind is EngineKind.GPU:
+        requests[GPU] = str(pool.gpus)
+    if any("rdma" in resource or "efa" in resource for resource in pool.pod.resources):
+        container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}  # RDMA pins memory
+    tiers = offload_tiers(model, role)
+    if tiers and model.cache and (disk := model.cache.disk) and model.engine.kind is not EngineKind.MOCK:
+        workload.volumes["kv"] = (str(disk.path), _disk_volume(disk, tiers.storage_bytes))
+        if disk.volume is DiskVolume.EMPTY_DIR:
+            requests["ephemeral-storage"] = str(tiers.storage_bytes)
+    return pod_template(release, workload, pool.pod, settings)
+
+
+def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
+    command = frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
+    # /health is fine long before a frontend has found its workers, and until then it would answer 404.
+    has_model = {"httpGet": {"path": f"/v1/models/{quote(site.name)}", "port": HTTP_PORT}}
+    container = _dynamo_container(site, command, settings) | {
+        "ports": [{"name": "http", "containerPort": HTTP_PORT}],
+        "startupProbe": has_model | _probe_for(settings.startup_timeout),
+        "readinessProbe": {
+            "httpGet": {"path": "/health", "port": HTTP_PORT},
+            "periodSeconds": _PROBE_S,
+            "timeoutSeconds": 5,
+        },
+        "livenessProbe": {"httpGet": {"path": "/live", "port": HTTP_PORT}, "timeoutSeconds": 5, "failureThreshold": 6},
+        "lifecycle": {"preStop": {"sleep": {"seconds": _LEAVE_SERVICE_S}}},
+    }
+    grace_s = _LEAVE_SERVICE_S + site.model.engine.drain_timeout + _EXIT_S
+    return pod_template(
+        release, Workload(container, grace_s, {"cpu": "1", "memory": "4Gi"}), settings.frontend.pod, settings
+    )
+
+
+def pod_template(release: Release, workload: Workload, pod: Pod, settings: Kubernetes) -> Native:
+    requests = workload.requests | pod.resources
+    # A CPU limit would throttle the engine's loop, and one on storage would count the downloaded model too.
+    limits = {name: amount for name, amount in requests.items() if name not in ("cpu", "ephemeral-storage")}
+    mounts = [{"name": name, "mountPath": path} for name, (path, _) in workload.volumes.items()]
+    main = workload.container | {
+        "resources": {"requests": requests, "limits": limits},
+        "volumeMounts": [*mounts, *pod.volume_mounts],
+    }
+    on_gpu_nodes = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}] if GPU in requests else []
+    spec = {
+        "serviceAccountName": release.own("worker"),
+        "terminationGracePeriodSeconds": math.ceil(workload.grace_s),
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+        "nodeSelector": pod.node_selector,
+        "tolerations": [*on_gpu_nodes, *pod.tolerations],
+        "affinity": pod.affinity,
+        "priorityClassName": pod.priority_class_name,
+        "runtimeClassName": pod.runtime_class_name,
+        "initContainers": [sidecar | {"restartPolicy": "Always"} for sidecar in pod.sidecars],
+        "containers": [_without_empty(main)],
+        "volumes": [*({"name": name, **source} for name, (_, source) in workload.volumes.items()), *pod.volumes],
+    }
+    # A Service called `vllm` would otherwise set VLLM_PORT, which vLLM reads.
+    spec = _without_empty(spec) | {"enableServiceLinks": False}
+    return {"metadata": _without_empty({"annotations": pod.annotations}), "spec": spec}
+
+
+def _dynamo_container(site: Site, command: Command, settings: Kubernetes) -> Native:
+    environment = [_from_field(name, path) for name, path in _POD_FIELDS.items()]
+    for name, value in {"HF_HOME": _MODELS, **command.environment}.items():
+        environment.append(
+            _from_field(name, "status.podIP") if value == POD_IP else {"name": name, "value": _literal(value)}
+        )
+    if settings.hub_token_secret:
+        token = {"secretKeyRef": {"name": settings.hub_token_secret, "key": "HF_TOKEN"}}
+        environment.append({"name": "HF_TOKEN", "valueFrom": token})
+    return {
+        "name": "main",
+        "image": site.model.engine.image or settings.worker_image,
+        "command": ["python", "-P", *map(_literal, command.arguments)],
+        "env": environment,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$$")  # or the kubelet would expand $(NAME)
+
+
+def _from_field(name: str, path: str) -> Native:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def _probe_for(timeout_s: float) -> Native:
+    return {"periodSeconds": _PROBE_S, "failureThreshold": max(math.ceil(timeout_s / _PROBE_S), 1)}
+
+
+def _model_cache(settings: Kubernetes) -> Native:
+    cache = settings.model_cache
+    if cache.claim:
+        return {"persistentVolumeClaim": {"claimName": cache.claim}}
+    return {"hostPath": {"path": cache.host_path, "type": "DirectoryOrCreate"}} if cache.host_path else {"emptyDir": {}}
+
+
+def _disk_volume(disk: Disk, size_bytes: int) -> Native:
+    if disk.volume is DiskVolume.HOST_PATH:
+        return {"hostPath": {"path": str(disk.path), "type": "DirectoryOrCreate"}}
+    if disk.volume is DiskVolume.EMPTY_DIR:
+        return {"emptyDir": {"sizeLimit": str(size_bytes)}}
+    claim = {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": disk.storage_class,
+        "resources": {"requests": {"storage": str(size_bytes)}},
+    }
+    return {"ephemeral": {"volumeClaimTemplate": {"spec": _without_empty(claim)}}}
+
+
+def _without_empty(mapping: Mapping[str, Any]) -> Native:
+    return {name: value for name, value in mapping.items() if value}

@@ -1,0 +1,106 @@
+"""The commands that talk to a running controller. The token comes from TRIMTAB_TOKEN."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.options import CONTROLLER, Authority, ControllerAddress, Json, ModelChoice, seconds_of
+from orchestrator.errors import InputError, TrimtabError
+
+_WATCH_S = 2
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until Ctrl-C.")] = False,
+    controller: ControllerAddress = CONTROLLER,
+    ca: Authority = None,
+    as_json: Json = False,
+) -> None:
+    """Show pools, latency, cache hits and the last decisions."""
+    import json
+
+    from orchestrator.cli.terminal import results, say
+    from orchestrator.control.api.client import ControlClient
+
+    client = ControlClient(controller, ca)
+    seen = client.call("GetStatus", with_cache_hits=True)
+    if not watch:
+        _show(seen, as_json=as_json)
+        return
+    with suppress(KeyboardInterrupt):
+        while True:
+            if as_json:
+                print(json.dumps(seen), flush=True)
+            else:
+                results.clear()
+                _show(seen, as_json=False)
+            while True:
+                time.sleep(_WATCH_S)
+                try:
+                    seen = client.call("GetStatus", with_cache_hits=True)
+                    break
+                except TrimtabError as error:  # it may be restarting
+                    say(str(error))
+
+
+def pin(
+    sizes: Annotated[list[str] | None, typer.Argument(metavar="[POOL=SIZE]...", help="Like prefill=4.")] = None,
+    ratio: Annotated[str | None, typer.Option(metavar="P:D", help="Scale prefill and decode in this ratio.")] = None,
+    lasting: Annotated[str | None, typer.Option("--for", metavar="TIME", help="Unpin after this long.")] = None,
+    model: ModelChoice = None,
+    controller: ControllerAddress = CONTROLLER,
+    ca: Authority = None,
+    as_json: Json = False,
+) -> None:
+    """Fix a pool's size, or the ratio of prefill to decode."""
+    words = " ".join(sizes or ())
+    if ratio and not words and (parts := re.fullmatch(r"\s*(\d{1,6})\s*:\s*(\d{1,6})\s*", ratio)):
+        pools = {"prefill": int(parts[1]), "decode": int(parts[2])}
+    elif not ratio and re.fullmatch(r"([a-zA-Z]+[= ]\d{1,6}\b[ ,]*)+", words):
+        pools = {role: int(size) for role, size in re.findall(r"([a-zA-Z]+)[= ](\d+)", words)}
+    else:
+        raise InputError("Give either sizes, like `prefill=4 decode=8`, or `--ratio 1:2`")
+    fields = {"model": model, "pools": pools, "is_ratio": bool(ratio), "for_s": seconds_of("--for", lasting)}
+    _command("Pin", controller, ca, as_json=as_json, **fields)
+
+
+def unpin(
+    pools: Annotated[list[str] | None, typer.Argument(metavar="[POOL]...", help="All, if none is named.")] = None,
+    model: ModelChoice = None,
+    controller: ControllerAddress = CONTROLLER,
+    ca: Authority = None,
+    as_json: Json = False,
+) -> None:
+    """Give pinned pools back to the autoscaler."""
+    _command("Unpin", controller, ca, as_json=as_json, model=model, roles=pools)
+
+
+def pause(controller: ControllerAddress = CONTROLLER, ca: Authority = None, as_json: Json = False) -> None:
+    """Keep every pool at its size. Pins still apply."""
+    _command("Pause", controller, ca, as_json=as_json)
+
+
+def resume(controller: ControllerAddress = CONTROLLER, ca: Authority = None, as_json: Json = False) -> None:
+    """Let the autoscaler act again."""
+    _command("Resume", controller, ca, as_json=as_json)
+
+
+def _command(method: str, controller: str, ca: Path | None, *, as_json: bool, **fields: Any) -> None:
+    from orchestrator.control.api.client import ControlClient
+
+    _show(ControlClient(controller, ca).call(method, **fields), as_json=as_json)
+
+
+def _show(seen: Mapping[str, Any], *, as_json: bool) -> None:
+    from orchestrator.cli.terminal import print_json, results
+    from orchestrator.report.status import status_view
+
+    if as_json:
+        print_json(seen)
+    else:
+        results.print(*status_view(seen), sep="\n")

@@ -1,0 +1,1 @@
+"""The control API: gRPC, from `control.proto`."""

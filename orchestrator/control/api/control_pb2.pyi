@@ -1,0 +1,172 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class StatusRequest(_message.Message):
+    __slots__ = ("with_cache_hits",)
+    WITH_CACHE_HITS_FIELD_NUMBER: _ClassVar[int]
+    with_cache_hits: bool
+    def __init__(self, with_cache_hits: bool = ...) -> None: ...
+
+class PinRequest(_message.Message):
+    __slots__ = ("model", "pools", "is_ratio", "for_s")
+    class PoolsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    POOLS_FIELD_NUMBER: _ClassVar[int]
+    IS_RATIO_FIELD_NUMBER: _ClassVar[int]
+    FOR_S_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    pools: _containers.ScalarMap[str, int]
+    is_ratio: bool
+    for_s: float
+    def __init__(self, model: _Optional[str] = ..., pools: _Optional[_Mapping[str, int]] = ..., is_ratio: bool = ..., for_s: _Optional[float] = ...) -> None: ...
+
+class UnpinRequest(_message.Message):
+    __slots__ = ("model", "roles")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    roles: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PauseRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ResumeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("time_s", "mode", "gpus", "gpu_budget", "models", "decisions", "problems")
+    class ModelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: ModelStatus
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[ModelStatus, _Mapping]] = ...) -> None: ...
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GPU_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    time_s: float
+    mode: str
+    gpus: int
+    gpu_budget: int
+    models: _containers.MessageMap[str, ModelStatus]
+    decisions: _containers.RepeatedCompositeFieldContainer[Decision]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, time_s: _Optional[float] = ..., mode: _Optional[str] = ..., gpus: _Optional[int] = ..., gpu_budget: _Optional[int] = ..., models: _Optional[_Mapping[str, ModelStatus]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ModelStatus(_message.Message):
+    __slots__ = ("engine", "ttft_target_s", "itl_target_s", "attainment_target", "requests_per_s", "ttft_s", "itl_s", "attainment_estimate", "cached_share", "cache_hits", "revisions", "pools")
+    class CacheHitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class PoolsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: PoolStatus
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[PoolStatus, _Mapping]] = ...) -> None: ...
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    TTFT_TARGET_S_FIELD_NUMBER: _ClassVar[int]
+    ITL_TARGET_S_FIELD_NUMBER: _ClassVar[int]
+    ATTAINMENT_TARGET_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_PER_S_FIELD_NUMBER: _ClassVar[int]
+    TTFT_S_FIELD_NUMBER: _ClassVar[int]
+    ITL_S_FIELD_NUMBER: _ClassVar[int]
+    ATTAINMENT_ESTIMATE_FIELD_NUMBER: _ClassVar[int]
+    CACHED_SHARE_FIELD_NUMBER: _ClassVar[int]
+    CACHE_HITS_FIELD_NUMBER: _ClassVar[int]
+    REVISIONS_FIELD_NUMBER: _ClassVar[int]
+    POOLS_FIELD_NUMBER: _ClassVar[int]
+    engine: str
+    ttft_target_s: float
+    itl_target_s: float
+    attainment_target: float
+    requests_per_s: float
+    ttft_s: float
+    itl_s: float
+    attainment_estimate: float
+    cached_share: float
+    cache_hits: _containers.ScalarMap[str, float]
+    revisions: int
+    pools: _containers.MessageMap[str, PoolStatus]
+    def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ...) -> None: ...
+
+class PoolStatus(_message.Message):
+    __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin")
+    DESIRED_FIELD_NUMBER: _ClassVar[int]
+    STARTING_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    ADVISED_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    GPUS_PER_WORKER_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    SKEW_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    desired: int
+    starting: int
+    ready: int
+    draining: int
+    pending: int
+    advised: int
+    min: int
+    max: int
+    gpus_per_worker: int
+    waiting: int
+    skew: float
+    reason: str
+    detail: str
+    pin: PinStatus
+    def __init__(self, desired: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., draining: _Optional[int] = ..., pending: _Optional[int] = ..., advised: _Optional[int] = ..., min: _Optional[int] = ..., max: _Optional[int] = ..., gpus_per_worker: _Optional[int] = ..., waiting: _Optional[int] = ..., skew: _Optional[float] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., pin: _Optional[_Union[PinStatus, _Mapping]] = ...) -> None: ...
+
+class PinStatus(_message.Message):
+    __slots__ = ("pools", "is_ratio", "until_s")
+    class PoolsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    POOLS_FIELD_NUMBER: _ClassVar[int]
+    IS_RATIO_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_S_FIELD_NUMBER: _ClassVar[int]
+    pools: _containers.ScalarMap[str, int]
+    is_ratio: bool
+    until_s: float
+    def __init__(self, pools: _Optional[_Mapping[str, int]] = ..., is_ratio: bool = ..., until_s: _Optional[float] = ...) -> None: ...
+
+class Decision(_message.Message):
+    __slots__ = ("time_s", "text")
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    time_s: float
+    text: str
+    def __init__(self, time_s: _Optional[float] = ..., text: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,91 @@
+"""What each call of the control API does."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+import grpc
+
+from orchestrator.backends.base import Situation
+from orchestrator.control.api import control_pb2 as messages
+from orchestrator.control.loop import Controller
+from orchestrator.control.overrides import Overrides, Pin
+from orchestrator.control.status import status_of
+from orchestrator.errors import InputError, TrimtabError
+from orchestrator.pools import Role
+from orchestrator.signals.cache_hits import cache_hit_shares
+from orchestrator.spec.goal import goal_of
+from orchestrator.spec.model import Spec
+
+
+class ControlService:
+    def __init__(self, controller: Controller, session: aiohttp.ClientSession) -> None:
+        self._controller, self._session = controller, session
+
+    async def GetStatus(self, request: messages.StatusRequest, _: Any) -> messages.Status:
+        status, situation = status_of(self._controller), self._controller.situation
+        for name, serving in situation.fleet.items() if situation and request.with_cache_hits else ():
+            readers = [worker for role, workers in serving.workers.items() if role.prefills for worker in workers]
+            status.models[name].cache_hits.update(await cache_hit_shares(self._session, readers))
+        return status
+
+    async def Pin(self, request: messages.PinRequest, context: Any) -> messages.Status:
+        def change(overrides: Overrides, situation: Situation) -> Overrides:
+            model, goal = choose_model(situation.spec, request.model), goal_of(situation.spec)
+            pools = dict(zip(_roles(request.pools), request.pools.values(), strict=True))
+            if len(pools) < (2 if request.is_ratio else 1):
+                raise InputError("Name a pool and its size, or a ratio")
+            if request.HasField("for_s") and not 0 < request.for_s < math.inf:
+                raise InputError("A pin must last longer than 0 s")
+            until_s = time.time() + request.for_s if request.for_s else None
+            if request.is_ratio:
+                return overrides.with_pin(Pin(model, pools, True, until_s), goal)
+            overrides = overrides.without(Pin(model, pools).pool_keys())
+            for role, size in pools.items():
+                overrides = overrides.with_pin(Pin(model, {role: size}, False, until_s), goal)
+            return overrides
+
+        sizes = ", ".join(f"{role} {size}" for role, size in sorted(request.pools.items(), reverse=True))
+        return await self._command(change, f"Pinned {'the ratio of ' if request.is_ratio else ''}{sizes}", context)
+
+    async def Unpin(self, request: messages.UnpinRequest, context: Any) -> messages.Status:
+        def change(overrides: Overrides, situation: Situation) -> Overrides:
+            models = [choose_model(situation.spec, request.model)] if request.model else situation.spec.models
+            roles = _roles(request.roles) or list(Role)
+            return overrides.without(
+                {key for key, _ in situation.spec.pools() if key.model in models and key.role in roles}
+            )
+
+        return await self._command(change, f"Unpinned {', '.join(request.roles) or 'all pools'}", context)
+
+    async def Pause(self, _: messages.PauseRequest, context: Any) -> messages.Status:
+        return await self._command(lambda overrides, _: replace(overrides, is_paused=True), "Paused", context)
+
+    async def Resume(self, _: messages.ResumeRequest, context: Any) -> messages.Status:
+        return await self._command(lambda overrides, _: replace(overrides, is_paused=False), "Resumed", context)
+
+    async def _command(
+        self, change: Callable[[Overrides, Situation], Overrides], news: str, context: Any
+    ) -> messages.Status:
+        try:
+            await self._controller.override(change, news)
+        except TrimtabError as error:
+            code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, InputError) else grpc.StatusCode.ABORTED
+            await context.abort(code, str(error))
+        return status_of(self._controller)
+
+
+def choose_model(spec: Spec, name: str) -> str:
+    if name in spec.models or (not name and len(spec.models) == 1):
+        return name or next(iter(spec.models))
+    raise InputError(f"--model: name one of {', '.join(spec.models)}")
+
+
+def _roles(names: Iterable[str]) -> list[Role]:
+    try:
+        return [Role(name.lower()) for name in names]
+    except ValueError:
+        raise InputError(f"A pool is one of {', '.join(Role)}") from None

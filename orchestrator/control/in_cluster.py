@@ -1,0 +1,56 @@
+"""The controller's pod: `python -m orchestrator.control.in_cluster RELEASE`."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+import aiohttp
+from kubernetes import client, config
+
+from orchestrator.backends.kubernetes.api import Api
+from orchestrator.backends.kubernetes.backend import KubernetesBackend
+from orchestrator.backends.kubernetes.lease import RENEW_S, Lease
+from orchestrator.backends.kubernetes.names import Release
+from orchestrator.backends.probes import Probes
+from orchestrator.control.api.server import Door
+from orchestrator.control.assembly import controller_of
+from orchestrator.control.metrics import serve_metrics
+
+CONTROL_PORT, METRICS_PORT = 9000, 9090
+
+
+async def contend(lease: Lease) -> None:
+    while True:
+        await asyncio.to_thread(lease.contend)
+        await asyncio.sleep(RENEW_S)
+
+
+async def main(release: Release) -> None:
+    settings = client.Configuration()
+    config.load_incluster_config(settings)
+    settings.retries, settings.connection_pool_maxsize = 0, 16
+    api = Api(client.ApiClient(settings), release.namespace)
+    tls = os.environ.get("TRIMTAB_TLS")
+    door = Door("::", CONTROL_PORT, os.environ["TRIMTAB_TOKEN"].strip(), Path(tls) if tls else None)
+    ending = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
+    async with aiohttp.ClientSession() as session:
+        backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
+        async with (
+            controller_of(backend, door) as controller,
+            serve_metrics(controller, METRICS_PORT),
+            asyncio.TaskGroup() as tasks,
+        ):
+            running = [tasks.create_task(controller.run()), tasks.create_task(contend(backend.lease))]
+            await ending.wait()
+            for task in running:
+                task.cancel()
+        backend.lease.release()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", force=True)
+    asyncio.run(main(Release(sys.argv[1], os.environ["POD_NAMESPACE"])))

@@ -1,0 +1,90 @@
+"""The controller's Prometheus metrics, and its probes."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from orchestrator.control.loop import Controller
+from orchestrator.control.status import status_of
+
+_STALLED_S = 120
+_STATES = ("desired", "advised", "pending", "starting", "ready", "draining")
+_OF_MODELS = {  # metric: field of the status, and help
+    "requests_per_second": ("requests_per_s", "Recent arrivals"),
+    "ttft_seconds": ("ttft_s", "Recent mean TTFT"),
+    "ttft_target_seconds": ("ttft_target_s", "The TTFT target"),
+    "itl_seconds": ("itl_s", "Recent mean ITL"),
+    "itl_target_seconds": ("itl_target_s", "The ITL target"),
+    "attainment_estimate": ("attainment_estimate", "Estimated share of recent requests that met both targets"),
+    "attainment_target": ("attainment_target", "The attainment target"),
+    "cached_share": ("cached_share", "Share of recent prompt tokens that came from a cache"),
+    "revisions": ("revisions", "More than one during an upgrade"),
+}
+
+
+class _Gauges(Collector):
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        situation = self._controller.situation
+        is_leader = bool(situation and situation.is_leader and not self._controller.failure)
+        yield GaugeMetricFamily(
+            "trimtab_leader", "1 on the controller that acts; only it has the other gauges", is_leader
+        )
+        if not (situation and is_leader):
+            return
+        status = status_of(self._controller)
+        yield GaugeMetricFamily(
+            "trimtab_spec_refused", "1 while the newest spec is refused", "spec" in situation.problems
+        )
+        yield GaugeMetricFamily("trimtab_gpus", "GPUs in use", status.gpus)
+        for name, (field, meaning) in _OF_MODELS.items():
+            gauge = GaugeMetricFamily(f"trimtab_{name}", meaning, labels=["model"])
+            for model_name, model in status.models.items():
+                if not model.DESCRIPTOR.fields_by_name[field].has_presence or model.HasField(field):
+                    gauge.add_metric([model_name], getattr(model, field))
+            yield gauge
+        workers = GaugeMetricFamily("trimtab_pool_workers", "Workers", labels=["model", "role", "state"])
+        reasons = GaugeMetricFamily(
+            "trimtab_pool_reason", "Why a pool has its size", labels=["model", "role", "reason"]
+        )
+        waiting = GaugeMetricFamily("trimtab_pool_waiting_requests", "Queued requests", labels=["model", "role"])
+        for model_name, model in status.models.items():
+            for role, pool in model.pools.items():
+                reasons.add_metric([model_name, role, pool.reason], 1)
+                waiting.add_metric([model_name, role], pool.waiting)
+                for state in _STATES:
+                    workers.add_metric([model_name, role, state], getattr(pool, state))
+        yield from (workers, reasons, waiting)
+
+
+@asynccontextmanager
+async def serve_metrics(controller: Controller, port: int) -> AsyncIterator[None]:
+    registry = CollectorRegistry()
+    registry.register(_Gauges(controller))
+    ProcessCollector(registry=registry)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def live(_: web.Request) -> web.Response:
+        return web.Response(status=200 if time.monotonic() - controller.ticked_s < _STALLED_S else 503)
+
+    async def ready(_: web.Request) -> web.Response:
+        return web.Response(status=200 if controller.situation else 503, text=controller.failure)
+
+    application = web.Application()
+    application.add_routes([web.get("/metrics", metrics), web.get("/live", live), web.get("/ready", ready)])
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, port=port).start()
+        yield
+    finally:
+        await runner.cleanup()

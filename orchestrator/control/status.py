@@ -1,0 +1,69 @@
+"""What the controller knows, as the control API's message."""
+
+import itertools
+import time
+
+from orchestrator.control.api import control_pb2 as messages
+from orchestrator.control.loop import Controller
+from orchestrator.control.overrides import Pin
+from orchestrator.control.vitals import skew
+from orchestrator.pools import PoolKey
+from orchestrator.spec.model import Spec
+
+_DECISIONS_SHOWN = 10
+
+
+def status_of(controller: Controller) -> messages.Status:
+    problems = [controller.failure] if controller.failure else []
+    if not (situation := controller.situation):
+        return messages.Status(problems=problems)
+    spec, history = situation.spec, controller.narrator.history
+    changes = [
+        (change.time_s, change.reason) for change in itertools.islice(reversed(history.changes), _DECISIONS_SHOWN)
+    ]
+    latest = sorted([*changes, *itertools.islice(reversed(history.alerts), _DECISIONS_SHOWN)])[-_DECISIONS_SHOWN:]
+    return messages.Status(
+        time_s=time.time(),
+        mode="advisory" if spec.advisory else "paused" if controller.overrides.is_paused else "automatic",
+        gpus=sum(workers.running * spec.pool(key).gpus for key, workers in controller.workers().items()),
+        gpu_budget=spec.gpu_budget,
+        models={name: _model(controller, spec, name) for name in controller.observation.models},
+        decisions=[messages.Decision(time_s=time_s, text=text) for time_s, text in latest],
+        problems=[*problems, *situation.problems.values()],
+    )
+
+
+def _model(controller: Controller, spec: Spec, name: str) -> messages.ModelStatus:
+    model, seen = spec.models[name], controller.observation.models[name]
+    pins = {key: pin for pin in controller.overrides.pins for key in pin.pool_keys()}
+    pools = {}
+    for role, pool in seen.pools.items():
+        key, workers = PoolKey(name, role), pool.workers
+        pools[role.value] = messages.PoolStatus(
+            desired=controller.decision[key].desired,
+            advised=controller.advice[key].desired,
+            **vars(workers),
+            min=spec.pool(key).min,
+            max=spec.pool(key).max,
+            gpus_per_worker=spec.pool(key).gpus,
+            waiting=pool.backlog,
+            skew=skew(seen, role),
+            reason=controller.decision[key].reason,
+            detail=controller.decision[key].detail,
+            pin=_pin(pins[key]) if key in pins else None,
+        )
+    return messages.ModelStatus(
+        engine=model.engine.kind,
+        ttft_target_s=model.targets.ttft,
+        itl_target_s=model.targets.itl,
+        attainment_target=model.targets.attainment,
+        revisions=len(controller.situation.fleet[name].namespaces) if controller.situation else 0,
+        pools=pools,
+        **controller.vitals[name].recent(),  # type: ignore[arg-type]
+    )
+
+
+def _pin(pin: Pin) -> messages.PinStatus:
+    return messages.PinStatus(
+        pools={role.value: n for role, n in pin.pools.items()}, is_ratio=pin.is_ratio, until_s=pin.until_s
+    )

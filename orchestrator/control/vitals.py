@@ -1,0 +1,50 @@
+"""A model's last minute, for people to look at."""
+
+from collections import defaultdict
+
+from orchestrator.pools import Role
+from orchestrator.scaling.averages import Fading, kept
+from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.misses import itl_misses, ttft_misses
+from orchestrator.scaling.observation import ModelObservation
+from orchestrator.scaling.trust import trusted_traffic
+
+_MEMORY_S = 20
+_STALE_WEIGHT = 0.05  # what one request weighs after a minute
+
+
+class Vitals:
+    def __init__(self) -> None:
+        self.answered = self.missed = self.failed = 0.0  # since this controller began; `missed` is an estimate
+        self._means: dict[str, Fading] = defaultdict(Fading)
+
+    def add(self, seen: ModelObservation, targets: LatencyTargets) -> None:
+        if not (traffic := trusted_traffic(seen)):
+            return
+        steps = next(pool.steps for role, pool in seen.pools.items() if role.decodes)
+        missed = min(
+            ttft_misses(traffic, targets.ttft_s, 0) + itl_misses(traffic, targets.itl_s, steps), traffic.measured
+        )
+        self.answered += traffic.measured
+        self.missed += missed
+        self.failed += traffic.failed
+        ended = traffic.measured + traffic.failed
+        samples = {
+            "requests_per_s": (traffic.arrivals / traffic.duration_s, traffic.duration_s),
+            "ttft_s": (traffic.mean_ttft_s, traffic.measured),
+            "itl_s": (traffic.mean_itl_s, max(traffic.measured, 1)),
+            "cached_share": (traffic.cached_share, max(traffic.measured, 1)),
+            "attainment_estimate": ((traffic.measured - missed) / ended if ended else None, ended),
+        }
+        for name, (value, weight) in samples.items():
+            self._means[name].add(value or 0, 0 if value is None else weight, kept(traffic.duration_s, _MEMORY_S))
+
+    def recent(self) -> dict[str, float]:
+        return {name: mean.mean for name, mean in self._means.items() if mean.weight > _STALE_WEIGHT}
+
+
+def skew(seen: ModelObservation, role: Role) -> float | None:
+    """The busiest worker's load over the mean, in their latest steps."""
+    steps = seen.pools[role].steps
+    loads = [step.kv_tokens if role.decodes else bool(step.prefill_tokens) + step.queued_prefills for step in steps]
+    return max(loads) * len(loads) / sum(loads) if sum(loads) else None

@@ -1,0 +1,54 @@
+"""The control API's status, for the terminal."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.console import RenderableType
+
+from orchestrator.pools import Role
+from orchestrator.report.tables import plain_table
+from orchestrator.report.words import milliseconds, percent
+
+
+def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
+    budget = f" of {status['gpu_budget']}" if "gpu_budget" in status else ""
+    yield f"Scaling is {status['mode'] or 'not running yet'}. {status['gpus']}{budget} GPUs are in use."
+    yield from (f"Problem: {problem}" for problem in status["problems"])
+    for name, model in sorted(status["models"].items()):
+        yield f"\n{name} ({model['engine']} engine): {'; '.join(_vitals(model))}"
+        table = plain_table("pool", "desired", "starting", "ready", "draining", "waiting", "skew", "state")
+        for role in Role:
+            if pool := model["pools"].get(role):
+                counts = (pool["desired"], pool["starting"] + pool["pending"], pool["ready"], pool["draining"])
+                skew = f"{pool['skew']:.1f}x" if "skew" in pool else "-"
+                table.add_row(role, *map(str, (*counts, pool["waiting"])), skew, _state(pool))
+        yield table
+    yield from (f"{_time_of_day(decision['time_s'])} {decision['text']}" for decision in status["decisions"])
+
+
+def _vitals(model: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{model.get('requests_per_s', 0):.1f} requests/s"
+    for name in ("ttft", "itl"):
+        measured = milliseconds(model[f"{name}_s"] * 1000 if f"{name}_s" in model else None)
+        yield f"mean {name.upper()} {measured} (target {milliseconds(model[f'{name}_target_s'] * 1000)})"
+    if "attainment_estimate" in model:
+        yield f"attainment about {model['attainment_estimate']:.0%} (target {percent(model['attainment_target'])})"
+    if "cached_share" in model:
+        yield f"{model['cached_share']:.0%} of prompt tokens cached"
+    if hits := model["cache_hits"]:
+        yield "hits so far: " + ", ".join(
+            f"{tier} {hits[tier]:.0%}" for tier in ("engine", "RAM", "disk") if tier in hits
+        )
+    if model["revisions"] > 1:
+        yield "upgrading"
+
+
+def _state(pool: Mapping[str, Any]) -> str:
+    until = pool.get("pin", {}).get("until_s")
+    detail = f": {pool['detail']}" if pool["detail"] else ""
+    return f"{pool['reason']}{detail}" + (f", until {_time_of_day(until)}" if until else "")
+
+
+def _time_of_day(time_s: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(time_s))

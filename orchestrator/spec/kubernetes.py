@@ -1,0 +1,97 @@
+"""The spec's keys that only Kubernetes reads."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from orchestrator.spec.section import Count, Section, Text
+from orchestrator.spec.units import Seconds
+
+Native = dict[str, Any]  # written as in a Pod, and checked by the API server
+
+
+class Pod(Section):
+    node_selector: dict[str, Text] = Field(default_factory=dict)
+    """As in a Pod."""
+    tolerations: list[Native] = Field(default_factory=list)
+    """As in a Pod."""
+    affinity: Native = Field(default_factory=dict)
+    """As in a Pod."""
+    priority_class_name: str | None = None
+    """As in a Pod."""
+    runtime_class_name: str | None = None
+    """As in a Pod."""
+    annotations: dict[str, Text] = Field(default_factory=dict)
+    """Of the Pod, for instance to attach an RDMA network."""
+    resources: dict[str, Text] = Field(default_factory=dict)
+    """Further resources to request, such as `cpu` or `rdma/ib`."""
+    volumes: list[Native] = Field(default_factory=list)
+    """As in a Pod."""
+    volume_mounts: list[Native] = Field(default_factory=list)
+    """Of the main container."""
+    sidecars: list[Native] = Field(default_factory=list)
+    """Further containers. They start before the main one and end after it."""
+
+
+class Replicated(Section):
+    replicas: Annotated[Count, Field(le=100)] = 2
+    """Number of pods."""
+    pod: Pod = Field(default_factory=Pod)
+
+
+class Controller(Section):
+    image: str = "trimtab-controller:0.1.0"
+    """Built from `docker/controller.Dockerfile`."""
+    replicas: Annotated[Count, Field(le=5)] = 2
+    """One leads; the others watch along, ready to take over."""
+    node_selector: dict[str, Text] = Field(default_factory=dict)
+    """As in a Pod."""
+    tolerations: list[Native] = Field(default_factory=list)
+    """As in a Pod."""
+    token_secret: str | None = None
+    """An existing Secret with the control API's token under `token`. The chart makes one if absent."""
+    tls_secret: str | None = None
+    """An existing TLS Secret for the control API."""
+
+
+class ModelCache(Section):
+    claim: str | None = None
+    """An existing claim that many pods can write to."""
+    host_path: str | None = None
+    """A folder on each node."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.claim and self.host_path:
+            raise ValueError("set either claim or hostPath")
+        return self
+
+
+class Monitoring(Section):
+    pod_monitor: bool = False
+    """Make a PodMonitor, for the Prometheus operator."""
+    alerts: bool = False
+    """Make a PrometheusRule."""
+    dashboard: bool = False
+    """Make a ConfigMap that Grafana's sidecar loads."""
+    labels: dict[str, Text] = Field(default_factory=dict)
+    """Labels by which your Prometheus selects the first two."""
+
+
+class Kubernetes(Section):
+    controller: Controller = Field(default_factory=Controller)
+    worker_image: str = "trimtab-worker:0.1.0"
+    """For workers and frontends. Built from `docker/worker.Dockerfile`."""
+    image_pull_secrets: list[str] = Field(default_factory=list)
+    """Names of existing Secrets."""
+    hub_token_secret: str | None = None
+    """An existing Secret with a Hugging Face token under `HF_TOKEN`."""
+    model_cache: ModelCache = Field(default_factory=ModelCache)
+    """Where downloaded models are kept. If absent, each pod downloads its own."""
+    frontend: Replicated = Field(default_factory=Replicated)
+    """Each model's frontends."""
+    startup_timeout: Seconds = 1800.0
+    """How long a worker may take to download and load its model."""
+    network_policy: bool = True
+    """Close Dynamo's internal ports to pods outside the release."""
+    monitoring: Monitoring = Field(default_factory=Monitoring)

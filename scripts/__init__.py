@@ -1,0 +1,1 @@
+"""Maintenance scripts. Run each from the checkout: `uv run python -m scripts.NAME`."""

@@ -1,0 +1,32 @@
+import pytest
+
+from orchestrator.worker.download import download
+from tests.support.cluster.control_plane import ControlPlane
+from tests.support.cluster.network import cluster_network
+from tests.support.cluster.node import Node
+from tests.support.cluster.programs import build_images, cluster_programs
+from tests.support.specs import SMALL_MODEL
+
+
+@pytest.fixture(scope="session")
+def programs():
+    return cluster_programs()
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    download(SMALL_MODEL, with_weights=False)
+    return build_images(tmp_path_factory.mktemp("images"))
+
+
+@pytest.fixture(scope="module")
+def node(programs, images, tmp_path_factory):
+    plane = ControlPlane(programs, tmp_path_factory.mktemp("cluster"))
+    with cluster_network():
+        try:
+            plane.start()
+            node = Node(plane, images)
+            yield node
+            node.stop()
+        finally:
+            plane.kill()

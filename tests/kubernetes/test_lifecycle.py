@@ -1,0 +1,152 @@
+"""One release's life, in order. Each test goes on from where the one before it ended."""
+
+import copy
+import re
+import signal
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.cluster.release import Release
+from tests.support.load import errors, load
+from tests.support.specs import linear_profile, model_section
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
+ROLES = ("prefill", "decode")
+
+
+@pytest.fixture(scope="module")
+def values(tmp_path_factory):
+    simulated = {"profile": linear_profile(tmp_path_factory.mktemp("profile"), 0.25, 25, 0.004), "kvBlocks": 400}
+    model = model_section(
+        engine={"kind": "mock", "blockSize": 64},
+        targets={"ttft": "3s", "itl": "60ms"},
+        pools={"prefill": {"max": 3}, "decode": {"max": 3}},
+        router={"migrationLimit": 0},  # so that no cut stream is mended unseen
+        simulated=simulated,
+    )
+    return {"models": {"m": model}}
+
+
+@pytest.fixture(scope="module")
+def release(node, values):
+    release = Release(node, "one")
+    release.install(values)
+    return release
+
+
+def ready(release, component):
+    return sum(found["status"].get("readyReplicas", 0) for found in release.items("deployments", component=component))
+
+
+def pool(release, role):
+    return release.status()["models"]["m"]["pools"][role]
+
+
+def test_it_installs_and_streams_an_answer_through_both_pools(release):
+    workers = release.wait_until_answered().nvext["worker_id"]
+    assert workers["prefill_worker_id"] != workers["decode_worker_id"]
+
+
+def test_both_pools_grow_under_load_and_every_monitored_name_exists(release):
+    with load(release.url(), 4, 1500, 60) as outcomes:
+        release.wait_for(lambda: all(ready(release, role) >= 2 for role in ROLES), 180)
+        leader = release.node.pods[release.leader()]
+        scraped = httpx.get(f"http://{leader.ip}:9090/metrics").text + httpx.get(f"{release.url()}/metrics").text
+    assert not errors(outcomes)
+    assert "prefill 1 → " in release.events() and "decode 1 → " in release.events()
+    monitoring = "".join(path.read_text() for path in Path("helm/trimtab/files").iterdir())
+    names = set(re.findall(r"\b(?:trimtab|dynamo)_\w+", monitoring))
+    assert len(names) > 10 and {name for name in names if not re.search(rf"^{name}[ {{]", scraped, re.M)} == set()
+
+
+def test_both_pools_shrink_when_idle_and_then_nothing_is_written(release):
+    release.wait_for(lambda: all(len(release.items("pods", component=role)) == 1 for role in ROLES), 400)
+    before = len(release.plane.writes_by("one-controller"))
+    release.wait_for(lambda: len(release.plane.writes_by("one-controller")) >= before + 4)
+    assert all("/leases/" in path for path in release.plane.writes_by("one-controller")[before:])
+
+
+def test_the_control_commands_work_and_need_the_token(release):
+    assert "token is wrong" in release.command("status", token="guess").stderr
+    assert "outside the spec's bounds" in release.command("pin", "decode=9").stderr
+    assert "paused" in release.command("pause").stdout
+    assert "automatic" in release.command("resume").stdout
+    assert "pinned ratio" in release.command("pin", "--ratio", "1:1").stdout
+    assert "pinned" not in release.command("unpin").stdout
+    assert release.command("pin", "prefill=2", "decode=2").returncode == 0
+    release.wait_for(lambda: [ready(release, role) for role in ROLES] == [2, 2])
+
+
+@pytest.mark.parametrize(("budget", "block_size"), [(8, 32), (4, 128)], ids=["with room", "without room"])
+def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_request(release, values, budget, block_size):
+    (old,) = release.items("deployments", component="decode")
+    values["gpuBudget"], values["models"]["m"]["engine"]["blockSize"] = budget, block_size
+
+    def is_done():
+        components = [pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in release.items("pods")]
+        assert sum(component in ROLES for component in components) <= budget
+        names = [found["metadata"]["name"] for found in release.items("deployments", component="decode")]
+        return old["metadata"]["name"] not in names and [ready(release, role) for role in ROLES] == [2, 2]
+
+    with load(release.url(), 1.5, 300, 100) as outcomes:
+        release.install(values)
+        release.wait_for(is_done, 400)
+    assert not errors(outcomes)
+
+
+def test_a_spec_that_is_invalid_in_a_deeper_way_changes_nothing_and_says_why(release, values):
+    before, broken = release.items("deployments", component="decode"), copy.deepcopy(values)
+    broken["models"]["m"]["pools"]["decode"]["pod"] = {"tolerations": [{"operator": "Sometimes"}]}
+    release.install(broken)
+    release.wait_for(lambda: "Sometimes" in release.events())
+    broken["models"]["m"]["pools"]["decode"] = {"min": 3, "max": 2}
+    release.install(broken)
+    release.wait_for(lambda: "min (3) is above max (2)" in release.events())
+    assert release.items("deployments", component="decode") == before
+
+
+def test_serving_and_pins_outlive_all_controllers_even_with_that_spec(release, values):
+    first = release.leader()
+    with load(release.url(), 2) as outcomes:
+        for pod in release.items("pods", component="controller"):
+            release.api.delete(f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}")
+            release.node.pods[pod["metadata"]["name"]].send(signal.SIGKILL)
+        release.wait_for(lambda: release.leader() not in (first, None))
+        assert "above max" in release.status()["problems"][0]
+        assert (pool(release, "decode")["reason"], release.replicas("decode")) == ("pinned", [2])
+        release.install(values)
+        release.wait_for(lambda: not release.status()["problems"])
+    assert not errors(outcomes)
+
+
+def test_serving_and_control_outlive_a_restart_of_the_api_server(release):
+    with load(release.url(), 2) as outcomes:
+        release.plane.kill("kube-apiserver")
+        answered = len(outcomes)
+        release.wait_for(lambda: len(outcomes) > answered + 24)  # longer than a leader trusts its Lease
+        release.plane.start_api_server()
+        release.wait_for(lambda: release.command("pin", "prefill=1", "decode=1").returncode == 0)
+        release.wait_for(lambda: all(len(release.items("pods", component=role)) == 1 for role in ROLES), 180)
+    assert not errors(outcomes)
+
+
+def test_a_pending_pod_is_reported_and_does_not_stop_the_other_pool(release):
+    release.node.has_room = lambda pod: "one-prefill" not in pod["metadata"]["name"].replace("-m-", "-")
+    release.command("pin", "prefill=2", "decode=2")
+    release.wait_for(lambda: ready(release, "decode") == 2 and "Insufficient nvidia.com/gpu" in release.events())
+    assert pool(release, "prefill")["pending"] == 1
+    release.command("pin", "prefill=1", "decode=1")
+    (staying,) = release.wait_for(lambda: len(pods := release.items("pods", component="prefill")) == 1 and pods)
+    assert staying["status"]["phase"] == "Running"
+
+
+def test_two_releases_share_a_namespace_and_uninstall_leaves_no_workload(release, values):
+    other = Release(release.node, "two")
+    other.install(values | {"kubernetes": {"controller": {"replicas": 1}, "frontend": {"replicas": 1}}})
+    assert other.wait_until_answered().nvext["worker_id"] != release.wait_until_answered().nvext["worker_id"]
+    assert release.plane.helm("uninstall", "one").returncode == 0
+    kinds = ("pods", "deployments", "services", "configmaps", "poddisruptionbudgets", "leases")
+    release.wait_for(lambda: not any(map(release.items, kinds)), 180)
+    assert other.wait_until_answered().text

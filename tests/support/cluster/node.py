@@ -1,0 +1,106 @@
+"""Stands in for the scheduler, the kubelet, kube-proxy and DNS."""
+
+import itertools
+import random
+import socket
+import socketserver
+import threading
+from contextlib import suppress
+
+import httpx
+
+from tests.support.cluster.pod import PodProcess
+
+NODE = {"metadata": {"name": "node"}}
+
+
+class Node:
+    def __init__(self, plane, images):
+        self.plane, self.images, self.folder, self.hosts = plane, images, plane.folder / "pods", plane.folder / "hosts"
+        self.folder.mkdir()
+        self.hosts.touch()
+        self.stopping, self.pods, self.has_room = threading.Event(), {}, lambda pod: True
+        self._proxies, self._numbers = {}, itertools.count()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self):
+        self.stopping.set()
+        self._thread.join()
+        for pod in self.pods.values():
+            pod.leaving.set()
+        for pod in self.pods.values():
+            pod.join()
+        for proxy in self._proxies.values():
+            proxy.shutdown()
+            proxy.server_close()
+
+    def _run(self):
+        with self.plane.client() as api:
+            api.post("/api/v1/nodes", json=NODE)
+            while not self.stopping.wait(0.5):
+                with suppress(httpx.HTTPError):  # the API server is away
+                    self._run_pods(api)
+                    self._forward_services(api)
+
+    def _run_pods(self, api):
+        pods = _items(api, "/api/v1/pods")
+        for pod in pods:
+            name, path = pod["metadata"]["name"], "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+            if "nodeName" in pod["spec"]:
+                if name not in self.pods:
+                    self.pods[name] = PodProcess(self, pod, next(self._numbers))
+                    self.pods[name].start()
+            elif self.has_room(pod):
+                api.post(f"{path}/binding", json={"metadata": {"name": name}, "target": NODE["metadata"]})
+            elif not pod["status"].get("conditions"):
+                refusal = {"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu"}
+                headers = {"Content-Type": "application/merge-patch+json"}
+                api.patch(f"{path}/status", json={"status": {"conditions": [refusal]}}, headers=headers)
+        for name in self.pods.keys() - {
+            p["metadata"]["name"] for p in pods if "deletionTimestamp" not in p["metadata"]
+        }:
+            self.pods[name].leaving.set()
+
+    def _forward_services(self, api):
+        slices, names = _items(api, "/apis/discovery.k8s.io/v1/endpointslices"), ["127.0.0.1 localhost\n"]
+        for service in _items(api, "/api/v1/services"):
+            name, address = service["metadata"]["name"], service["spec"]["clusterIP"]
+            if address == "None" or name == "kubernetes":
+                continue
+            names.append(f"{address} {name}\n")
+            ours = [piece for piece in slices if piece["metadata"]["labels"]["kubernetes.io/service-name"] == name]
+            ready = [e["addresses"][0] for piece in ours for e in piece["endpoints"] or () if e["conditions"]["ready"]]
+            for port in service["spec"]["ports"]:
+                if (address, port["port"]) not in self._proxies:
+                    self._proxies[address, port["port"]] = Proxy((address, port["port"]))
+                self._proxies[address, port["port"]].targets = [(pod_ip, port["targetPort"]) for pod_ip in ready]
+        if self.hosts.read_text() != "".join(names):
+            self.hosts.write_text("".join(names))
+
+
+def _items(api, path):
+    return api.get(path).raise_for_status().json()["items"]
+
+
+class Proxy(socketserver.ThreadingTCPServer):
+    daemon_threads = allow_reuse_address = True
+    request_queue_size = 1024
+
+    def __init__(self, address):
+        super().__init__(address, None)
+        self.targets = []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, client, _):
+        with suppress(OSError, IndexError), socket.create_connection(random.choice(self.targets)) as pod:
+            threading.Thread(target=_pump, args=(client, pod), daemon=True).start()
+            _pump(pod, client)
+
+
+def _pump(source, sink):
+    with suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(65_536):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)

@@ -1,0 +1,146 @@
+"""Runs one pod's own command as a process, with its environment, secrets, probes, and way of terminating."""
+
+import base64
+import os
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+import httpx
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from tests.support.cluster.control_plane import PORT
+from tests.support.cluster.network import NODE_IP, enter_pod_network
+
+ACCOUNT = "/run/secrets/kubernetes.io/serviceaccount"
+
+
+class PodProcess(threading.Thread):
+    def __init__(self, node, pod, number):
+        super().__init__(daemon=True)
+        self.node, self.pod, self.number, self.container = node, pod, number, pod["spec"]["containers"][0]
+        self.path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+        self.folder = node.folder / pod["metadata"]["name"]
+        self.leaving, self.process, self.ip, self._reported = threading.Event(), None, None, None
+
+    def run(self):
+        self.folder.mkdir()
+        self.ip = enter_pod_network(self.number)
+        with (
+            self.node.plane.client() as self.api,
+            httpx.Client(trust_env=False, verify=False, timeout=5) as self.prober,
+        ):
+            while not self.leaving.is_set():
+                with suppress(httpx.HTTPError):  # the API server is away, or a secret is not there yet
+                    self._live_once()
+                self.leaving.wait(1)
+            while not self.node.stopping.is_set():
+                with suppress(httpx.HTTPError):
+                    self.api.delete(self.path, params={"gracePeriodSeconds": 0})
+                    return
+
+    def send(self, number):
+        if self.process and self.process.poll() is None:
+            os.killpg(self.process.pid, number)
+
+    def _live_once(self):
+        self._report(False)
+        image = self.node.images.get(self.container["image"].partition(":")[0])
+        if not image:
+            return
+        self._start(image)
+        started = "startupProbe" not in self.container
+        while self.process.poll() is None and not self.leaving.wait(0.5):
+            with suppress(httpx.HTTPError):
+                started = started or self._passes("startupProbe")
+                self._report(started and self._passes("readinessProbe"))
+                self._write_secrets()
+        self.node.stopping.wait(
+            self.container.get("lifecycle", {}).get("preStop", {}).get("sleep", {}).get("seconds", 0)
+        )
+        self.send(signal.SIGTERM)
+        deadline_s = time.monotonic() + self.pod["spec"]["terminationGracePeriodSeconds"]
+        while self.process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
+            pass
+        self.send(signal.SIGKILL)
+        self.process.wait()
+
+    def _start(self, image):
+        namespace, account = self.pod["metadata"]["namespace"], self.pod["spec"]["serviceAccountName"]
+        token = self.api.post(f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token", json={"spec": {}})
+        files = {"token": token.raise_for_status().json()["status"]["token"], "namespace": namespace}
+        self._write(ACCOUNT, files | {"ca.crt": self.node.plane.certificate.read_text()})
+        self._write_secrets()
+        environment = {
+            "PATH": f"{image}:/usr/bin:/bin",
+            "HOME": str(self.folder),
+            "KUBERNETES_SERVICE_HOST": NODE_IP,
+            "KUBERNETES_SERVICE_PORT": str(PORT),
+            "HF_HUB_OFFLINE": "1",  # a pod has no way out, so the machine's cache stands in for the hub
+            "HF_HUB_CACHE": HF_HUB_CACHE,
+            **{variable["name"]: self._value(variable) for variable in self.container.get("env", ())},
+        }
+        mounts = [f"mount --bind {self.folder}/run /run", f"mount --bind {self.node.hosts} /etc/hosts"]
+        if self.container.get("securityContext", {}).get("readOnlyRootFilesystem"):
+            mounts.append("mount -o remount,bind,ro /")
+        command = shlex.join(word.replace("$$", "$") for word in self.container["command"])
+        script = " && ".join([*mounts, f"exec {command}"])
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                ["setpriv", "--pdeathsig=KILL", "unshare", "--mount", "sh", "-c", script],
+                env=environment,
+                cwd="/",
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _value(self, variable):
+        source = variable.get("valueFrom", {})
+        if key := source.get("secretKeyRef"):
+            return self._secret(key["name"])[key["key"]]
+        if field := source.get("fieldRef"):
+            return (
+                self.ip
+                if field["fieldPath"] == "status.podIP"
+                else self.pod["metadata"][field["fieldPath"].split(".")[1]]
+            )
+        return variable.get("value", "").replace("$$", "$")
+
+    def _secret(self, name):
+        secret = self.api.get(f"/api/v1/namespaces/{self.pod['metadata']['namespace']}/secrets/{name}")
+        return {
+            key: base64.b64decode(value).decode() for key, value in secret.raise_for_status().json()["data"].items()
+        }
+
+    def _write_secrets(self):
+        secrets = {
+            volume["name"]: volume["secret"] for volume in self.pod["spec"].get("volumes", ()) if "secret" in volume
+        }
+        for mount in self.container.get("volumeMounts", ()):
+            if mount["name"] in secrets:
+                self._write(mount["mountPath"], self._secret(secrets[mount["name"]]["secretName"]))
+
+    def _write(self, mount_path, files):
+        folder = self.folder / mount_path.lstrip("/")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (self.folder / "draft").write_text(text)
+            (self.folder / "draft").replace(folder / name)
+
+    def _passes(self, probe):
+        target = self.container[probe]["httpGet"]
+        with suppress(httpx.HTTPError):
+            return self.prober.get(f"http://{self.ip}:{target['port']}{target['path']}").is_success
+        return False
+
+    def _report(self, is_ready):
+        if is_ready != self._reported:
+            conditions = [{"type": "Ready", "status": str(is_ready)}]
+            status = {"phase": "Running", "podIP": self.ip, "podIPs": [{"ip": self.ip}], "conditions": conditions}
+            headers = {"Content-Type": "application/strategic-merge-patch+json"}
+            self.api.patch(f"{self.path}/status", json={"status": status}, headers=headers).raise_for_status()
+            self._reported = is_ready

@@ -1,0 +1,79 @@
+"""A Helm release, as its operator sees it."""
+
+import base64
+import json
+from contextlib import suppress
+
+import yaml
+
+from tests.support.client import ask
+from tests.support.deployment import trimtab
+from tests.support.waiting import wait_for
+
+COLLECTIONS = {
+    "deployments": "/apis/apps/v1",
+    "poddisruptionbudgets": "/apis/policy/v1",
+    "leases": "/apis/coordination.k8s.io/v1",
+}
+
+
+class Release:
+    def __init__(self, node, name):
+        self.node, self.plane, self.name, self.api = node, node.plane, name, node.plane.client()
+
+    def apply(self, values):
+        path = self.plane.folder / f"{self.name}.yaml"
+        path.write_text(yaml.safe_dump(values))
+        return self.plane.helm("upgrade", "--install", self.name, "helm/trimtab", "-f", path)
+
+    def install(self, values):
+        run = self.apply(values)
+        assert run.returncode == 0, run.stderr
+
+    def items(self, kind, **labels):
+        selector = {"app.kubernetes.io/instance": self.name} | {f"app.kubernetes.io/{k}": v for k, v in labels.items()}
+        query = {"labelSelector": ",".join(map("=".join, selector.items()))}
+        path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/default/{kind}"
+        return self.api.get(path, params=query).raise_for_status().json()["items"]
+
+    def replicas(self, component):
+        return [deployment["spec"]["replicas"] for deployment in self.items("deployments", component=component)]
+
+    def events(self):
+        return "\n".join(event["message"] for event in self.items("events"))
+
+    def leader(self):
+        leases = self.items("leases")
+        return leases and leases[0]["spec"].get("holderIdentity")
+
+    def address(self, suffix):
+        name = f"{self.name}-{suffix}"
+        (service,) = self.wait_for(lambda: [s for s in self.items("services") if s["metadata"]["name"] == name])
+        return f"{service['spec']['clusterIP']}:{service['spec']['ports'][0]['port']}"
+
+    def url(self, suffix="m"):
+        return f"http://{self.address(suffix)}"
+
+    def wait_until_answered(self, suffix="m", **options):
+        def attempt():
+            with suppress(Exception):
+                return ask(self.url(suffix), "hello", 5, **options)
+
+        return self.wait_for(attempt, 180)
+
+    def command(self, *arguments, token=None):
+        secret = self.api.get(f"/api/v1/namespaces/default/secrets/{self.name}-token").json()
+        token = token or base64.b64decode(secret["data"]["token"]).decode()
+        return trimtab(*arguments, env={"TRIMTAB_CONTROLLER": self.address("controller"), "TRIMTAB_TOKEN": token})
+
+    def status(self):
+        return json.loads(self.wait_for(lambda: self.command("status", "--json").stdout))
+
+    def wait_for(self, condition, timeout_s=90):
+        return wait_for(condition, timeout_s, self._describe, pause_s=0.5)
+
+    def _describe(self):
+        logs = [
+            f"--- {log.parent.name}\n{log.read_text()[-500:]}" for log in self.node.folder.glob(f"{self.name}-*/log")
+        ]
+        return "\n".join([self.events(), *logs[-8:]])

@@ -1,0 +1,34 @@
+"""Steady traffic in the background, while a test does things to the deployment."""
+
+import asyncio
+import itertools
+import threading
+from contextlib import contextmanager
+
+from orchestrator.traffic.driver import drive
+from orchestrator.traffic.request import Request
+
+_LONGEST_S = 900
+
+
+@contextmanager
+def load(url, rate, prompt_tokens=200, answer_tokens=20, model="m", **options):
+    """Yields the outcomes so far. Leaving the block waits for the requests under way."""
+    outcomes, enough = [], threading.Event()
+
+    def requests():
+        for index in itertools.takewhile(lambda _: not enough.is_set(), range(int(_LONGEST_S * rate))):
+            yield Request(index / rate, prompt_tokens, answer_tokens)
+
+    thread = threading.Thread(target=lambda: asyncio.run(drive(url, model, requests(), outcomes.append, **options)))
+    thread.start()
+    try:
+        yield outcomes
+    finally:
+        enough.set()
+        thread.join()
+
+
+def errors(outcomes):
+    assert outcomes
+    return [(round(outcome.due_s), outcome.error) for outcome in outcomes if outcome.error]
