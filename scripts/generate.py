@@ -25,7 +25,7 @@ def values_schema():
     schema = Spec.model_json_schema(ref_template="#/definitions/{model}", schema_generator=Draft7)
     schema["definitions"] = schema.pop("$defs")
     del schema["properties"]["models"]["minProperties"]  # the chart's own values have none, and a template says so
-    return json.dumps(schema, indent=1) + "\n"
+    return json.dumps(schema, indent=1).replace('"le":', '"maximum":').replace('"gt":', '"exclusiveMinimum":') + "\n"
 
 
 def values():
@@ -83,7 +83,8 @@ def row(section, name, field):
         for word in typing.get_args(kind)
     ]
     meaning = " ".join((field.description or "See its section.").split())
-    return f"| `{field.alias}` | {default} | {meaning}{' One of ' + ', '.join(f'`{w}`' for w in words) + '.' if words else ''} |"
+    choices = " One of " + ", ".join(f"`{word}`" for word in words) + "." if words else ""
+    return f"| `{field.alias}` | {default} | {meaning}{choices} |"
 
 
 FILES = {

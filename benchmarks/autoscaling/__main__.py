@@ -1,4 +1,4 @@
-"""python -m benchmarks.autoscaling FOLDER [NAME ...] [--only-trimtab]"""
+"""python -m benchmarks.autoscaling FOLDER [NAME ...] [--only trimtab hpa fixed]"""
 
 import argparse
 import tempfile
@@ -22,7 +22,7 @@ def show(subject, policy, trial):
     print(f"| {' | '.join(cells)} | {'yes' if trial.holds else 'no'} |", flush=True)
 
 
-def compare(spec, only_trimtab):
+def compare(spec, policies):
     subject = load_subject(spec, None)
     bounds, requests = subject.goal.bounds_of(subject.name), read_trace(spec.with_suffix(".jsonl")).requests
     with (
@@ -32,12 +32,14 @@ def compare(spec, only_trimtab):
     ):
         replays = {"": queued, ", no queueing": replace(queued, cluster=replace(queued.cluster, router={}))}
         for suffix, replay in replays.items():
-            hpa = None if only_trimtab else cores.submit(run_trial, replay, subject.targets, Hpa(bounds))
-            trial, history = cores.submit(run_autoscaled, replay, subject.goal).result()
-            show(subject, f"trimtab{suffix}", trial)
-            if only_trimtab:
-                return
-            show(subject, f"HPA rule{suffix}", hpa.result())
+            hpa = cores.submit(run_trial, replay, subject.targets, Hpa(bounds)) if "hpa" in policies else None
+            if "trimtab" in policies or "fixed" in policies:
+                trial, history = cores.submit(run_autoscaled, replay, subject.goal).result()
+                show(subject, f"trimtab{suffix}", trial)
+            if hpa:
+                show(subject, f"HPA rule{suffix}", hpa.result())
+            if "fixed" not in policies:
+                continue
             attempt = FixedTrials(replay, subject.targets, cores, lambda _: None)
             best = cheapest_split(attempt, typical_sizes(history), bounds)
             split = ":".join(map(str, best.pools.values())) if best else ""
@@ -48,9 +50,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--only-trimtab", action="store_true")
+    parser.add_argument("--only", nargs="+", default=["trimtab", "hpa", "fixed"])
     options = parser.parse_args()
     print("simulated; TTFT in multiples of its target\n")
     print("| workload | policy | attainment | GPU-hours | p99 TTFT | worst TTFT | holds |\n" + "|---" * 7 + "|")
     for spec in [options.folder / f"{name}.yaml" for name in options.names] or sorted(options.folder.glob("*.yaml")):
-        compare(spec, options.only_trimtab)
+        compare(spec, options.only)

@@ -22,6 +22,8 @@ class Hpa:
         else:
             self.samples[role].append(sum(s.prefill_tokens > 0 for s in pool.steps) / BUSY_TARGET)
         current, proposals = pool.workers.desired, self.proposals[role]
+        if not proposals:  # as the controller does, so that a quiet start shrinks nothing
+            proposals.append((time_s, current))
         if time_s % SYNC_S:
             return current
         needed = fmean(self.samples.pop(role))

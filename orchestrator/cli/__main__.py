@@ -1,3 +1,4 @@
 from orchestrator.cli import main
 
-main()
+if __name__ == "__main__":  # `plan`'s worker processes import this module
+    main()

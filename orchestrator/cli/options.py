@@ -13,6 +13,8 @@ Engine = Annotated[EngineKind | None, typer.Option(case_sensitive=False, help="U
 EnginePython = Annotated[Path | None, typer.Option(help="The Python of a ready engine environment.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
+TraceFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Mooncake JSONL, or Azure or BurstGPT CSV.")]
+Url = Annotated[str, typer.Argument(metavar="URL", help="An OpenAI-compatible endpoint.")]
 ModelChoice = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the spec has several.")]
 RateScale = Annotated[float, typer.Option(help="Play the trace this many times as fast.")]
 CONTROLLER = "127.0.0.1:9000"

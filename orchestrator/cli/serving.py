@@ -31,7 +31,7 @@ def serve(
     """Start the deployment, do the work unless Ctrl-C comes first, and drain."""
     for remark in checked.remarks:
         say(remark)
-    interruption = Interruption()
+    interruption = Interruption("Draining.")
 
     async def run() -> None:
         async with supervise(setup) as supervisor, live_view(lambda: view(supervisor)):

@@ -81,8 +81,8 @@ async def live_view(render: Callable[[], RenderableType | None]) -> AsyncIterato
 class Interruption:
     """The first Ctrl-C ends the work in hand, so that what follows it can drain. The second ends everything."""
 
-    def __init__(self) -> None:
-        self._asked = asyncio.Event()
+    def __init__(self, notice: str) -> None:
+        self._asked, self._notice = asyncio.Event(), notice
 
     def run(self, main: Callable[[], Awaitable[None]]) -> None:
         async def guarded() -> None:
@@ -96,7 +96,7 @@ class Interruption:
         try:
             asyncio.run(guarded())
         except asyncio.CancelledError:
-            raise TrimtabError("Stopped without draining") from None
+            raise TrimtabError("Stopped at once") from None
 
     async def unless_asked_to_stop(self, work: Awaitable[object]) -> bool:
         """Whether the work came to its end."""
@@ -116,4 +116,4 @@ class Interruption:
             main.cancel()
         else:
             self._asked.set()
-            say("Draining. Press Ctrl-C again to stop at once.")
+            say(f"{self._notice} Press Ctrl-C again to stop at once.")

@@ -1,7 +1,5 @@
 """Dynamo's frontend: the OpenAI API and the router."""
 
-import math
-
 from orchestrator.launch.command import Command, Site, entry_point
 
 _BUCKETS_PER_DOUBLING = 2
@@ -15,10 +13,13 @@ def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = Fals
         **site.environment(),
         **_buckets_around("TTFT", targets.ttft),
         **_buckets_around("ITL", targets.itl),
-        "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": str(math.ceil(site.model.engine.drain_timeout)),
+        # For this long a leaving frontend would answer 503 on connections that clients keep alive. With 0 it closes
+        # the idle ones at once, and the others when their streams end.
+        "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": "0",
     }
     policy = site.router.queue_policy()
-    options = ["--file", f"router-policy-config={policy}"] if policy else []
+    options = [f"--drain-timeout={site.model.engine.drain_timeout}"]
+    options += ["--file", f"router-policy-config={policy}"] if policy else []
     return Command(entry_point("frontend", options, arguments), environment)
 
 

@@ -16,7 +16,7 @@ from orchestrator.backends.replay.simulator import Controller
 from orchestrator.backends.timeline import History
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
-from orchestrator.traffic.score import attainment, holds, percentile_ms
+from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
 
 _MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80
 
@@ -29,13 +29,15 @@ class Trial:
     gpu_hours: float
     ttft_p99_ms: float | None
     ttft_max_ms: float | None
-    itl_miss_share: float
+    cached_share: float
+    requests: int
+    failed: int
+    gpus: Mapping[Role, int]  # per worker
 
 
 def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | None = None) -> Trial:
     outcomes, gpu_hours = replay.run(controller)
     ttfts = [outcome.ttft_s for outcome in outcomes]
-    slow = sum((outcome.itl_s or 0) > targets.itl_s for outcome in outcomes)
     return Trial(
         replay.cluster.sizes,
         attainment(outcomes, targets) or 0,
@@ -43,7 +45,10 @@ def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | 
         gpu_hours,
         percentile_ms(ttfts, 99),
         percentile_ms(ttfts, 100),
-        slow / len(outcomes),
+        cached_share(outcomes) or 0,
+        len(outcomes),
+        sum(bool(outcome.error) for outcome in outcomes),
+        {role: pool.gpus for role, pool in replay.model.pools.by_role().items()},
     )
 
 

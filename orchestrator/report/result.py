@@ -11,7 +11,7 @@ from orchestrator.backends.timeline import History
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.request import Outcome
-from orchestrator.traffic.score import attainment, holds, percentile_ms
+from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
 
 FORMAT = 1
 
@@ -30,7 +30,6 @@ def summarize(run: Run) -> dict[str, Any]:
     outcomes, targets = run.outcomes, run.targets
     errors = Counter(outcome.error for outcome in outcomes if outcome.error)
     ttfts, itls = [outcome.ttft_s for outcome in outcomes], [outcome.itl_s for outcome in outcomes]
-    prompt_tokens = sum(outcome.input_tokens for outcome in outcomes if not outcome.error)
     return {
         "format": FORMAT,
         "engine": run.engine,
@@ -41,11 +40,13 @@ def summarize(run: Run) -> dict[str, Any]:
         "attainment": attainment(outcomes, targets),
         "holds": holds(outcomes, targets),
         "ttft_p50_ms": percentile_ms(ttfts, 50),
+        "ttft_p95_ms": percentile_ms(ttfts, 95),
         "ttft_p99_ms": percentile_ms(ttfts, 99),
         "ttft_max_ms": percentile_ms(ttfts, 100),
         "itl_p50_ms": percentile_ms(itls, 50),
+        "itl_p95_ms": percentile_ms(itls, 95),
         "itl_p99_ms": percentile_ms(itls, 99),
-        "cached_share": sum(outcome.cached_tokens for outcome in outcomes) / prompt_tokens if prompt_tokens else None,
+        "cached_share": cached_share(outcomes),
         "gpu_hours": run.gpu_hours,
         "timeline": [
             {

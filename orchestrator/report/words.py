@@ -8,6 +8,9 @@ from orchestrator.scaling.goal import TAIL_FACTOR
 ENGINE_NOTES = {
     "mock": "Dynamo's real frontend and router, with mock workers: GPU timing is simulated",
     "simulated": "Dynamo's simulator, in virtual time",
+    "cpu": "real vLLM, on the CPU",
+    "gpu": "real vLLM, on GPUs",
+    "unknown": "whatever the endpoint runs; --controller would tell",
 }
 
 
@@ -46,6 +49,10 @@ def figures(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, columns in (("ttft", ("p50", "p99", "max")), ("itl", ("p50", "p99"))):
         measured = ", ".join(f"{column} {milliseconds(result[f'{name}_{column}_ms'])}" for column in columns)
         yield name.upper(), f"{measured} (target {milliseconds(result['targets'][f'{name}_ms'])})"
+    if "goodput_per_s" in result:
+        yield "goodput", f"{result['goodput_per_s']:.3g} requests a second met both targets"
+    if "search" in result:
+        yield "highest rate", f"{result['max_rate']:.3g} requests a second" if result["max_rate"] else "none holds"
     if result["cached_share"] is not None:
         yield "cached", f"{percent(result['cached_share'])} of prompt tokens"
     for role in result["timeline"][0]["desired"] if result["timeline"] else ():

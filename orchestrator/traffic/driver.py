@@ -4,45 +4,85 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
 
 import aiohttp
 import msgspec
 
-from orchestrator.traffic.prompts import prompt_text
+from orchestrator.traffic.endpoint import api_headers, api_root
+from orchestrator.traffic.prompts import Messages, one_message
 from orchestrator.traffic.request import Outcome, Request
 
-_SILENCE_TIMEOUT_S = 300
+_LONGEST_EVENT = 10_000_000
+SESSION_HEADER = "x-dynamo-session-id"
 
 
-async def drive(url: str, model: str, requests: Iterable[Request], record: Callable[[Outcome], None]) -> None:
-    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=_SILENCE_TIMEOUT_S)
+class _Delta(msgspec.Struct):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Cached(msgspec.Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+
+
+class _Event(msgspec.Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: object = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+async def drive(
+    url: str,
+    model: str,
+    requests: Iterable[Request],
+    record: Callable[[Outcome], None],
+    *,
+    messages: Messages = one_message,
+    silence_s: float = 120,
+    forces_length: bool = True,
+) -> None:
+    timeout = aiohttp.ClientTimeout(sock_connect=min(silence_s, 30), sock_read=silence_s)
+    # Idle connections go before a server's own timeout of a few seconds could cut one that is being reused.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    address = f"{api_root(url)}/chat/completions"
+    options = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
+    options |= {"ignore_eos": True} if forces_length else {}
     async with (
-        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout) as session,
+        aiohttp.ClientSession(connector=connector, timeout=timeout, headers=api_headers()) as session,
         asyncio.TaskGroup() as tasks,
     ):
         start_s = time.monotonic()
 
-        async def send(request: Request) -> None:
-            record(await _stream(session, f"{url}/v1/chat/completions", model, request, start_s + request.due_s))
+        async def send(request: Request, body: bytes) -> None:
+            record(await _stream(session, address, body, request, start_s + request.due_s))
 
         for request in requests:
+            body = msgspec.json.encode({**options, "messages": messages(request), "max_tokens": request.output_tokens})
             await asyncio.sleep(start_s + request.due_s - time.monotonic())
-            tasks.create_task(send(request))
+            tasks.create_task(send(request, body))
 
 
-async def _stream(session: aiohttp.ClientSession, url: str, model: str, request: Request, due_at_s: float) -> Outcome:
-    body = {
-        "model": model,
-        "messages": [{"role": "user", "content": prompt_text(request)}],
-        "max_tokens": request.output_tokens,
-        "ignore_eos": True,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    outcome = Outcome(request.due_s, request.input_tokens)
+async def _stream(session: aiohttp.ClientSession, url: str, body: bytes, request: Request, due_at_s: float) -> Outcome:
+    outcome = Outcome(request.due_s, request.input_tokens, lateness_s=max(time.monotonic() - due_at_s, 0))
     try:
-        async with session.post(url, json=body) as response:
+        async with session.post(
+            url, data=body, headers={SESSION_HEADER: request.session} if request.session else None
+        ) as response:
             if response.status != 200:
                 return replace(outcome, error=f"HTTP {response.status}")
             return await _read_answer(response, outcome, due_at_s)
@@ -57,29 +97,34 @@ async def _stream(session: aiohttp.ClientSession, url: str, model: str, request:
 
 
 async def _read_answer(response: aiohttp.ClientResponse, outcome: Outcome, due_at_s: float) -> Outcome:
-    first_s = last_s = None
-    chunks, finished = 0, False
-    usage: dict[str, Any] = {}
-    async for line in response.content:
-        if not line.startswith(b"data:") or b"[DONE]" in line[:14]:
-            continue
-        event = msgspec.json.decode(line[5:], type=dict[str, Any])
-        if "error" in event:
-            return replace(outcome, error="error in stream")
-        usage = event.get("usage") or usage
-        for choice in event.get("choices") or ():
-            finished = finished or bool(choice.get("finish_reason"))
-            if (choice.get("delta") or {}).get("content") or (finished and first_s is None):
-                last_s, chunks = time.monotonic(), chunks + 1
-                first_s = first_s or last_s
-    if not finished or first_s is None or last_s is None:
-        return replace(outcome, error="cut stream")
-    tokens = usage.get("completion_tokens", chunks)
+    first_s = last_s = 0.0
+    chunks, finished, usage, unfinished_line = 0, False, _Usage(), b""
+    async for data in response.content.iter_any():
+        *lines, unfinished_line = (unfinished_line + data).split(b"\n")
+        if len(unfinished_line) > _LONGEST_EVENT:
+            return replace(outcome, error="bad stream")
+        for line in lines:
+            if not line.startswith(b"data:") or b"[DONE]" in line[:14]:
+                continue
+            event = _decode_event(line[5:])
+            if event.error:
+                return replace(outcome, error="error in stream")
+            usage = event.usage or usage
+            for choice in event.choices or ():
+                finished, delta = finished or bool(choice.finish_reason), choice.delta
+                if (delta and (delta.content or delta.reasoning_content or delta.reasoning)) or (
+                    finished and not chunks
+                ):
+                    last_s, chunks = time.monotonic(), chunks + 1
+                    first_s = first_s or last_s
+    if not finished:
+        return replace(outcome, error="cut stream" if response.content_type == "text/event-stream" else "not a stream")
+    tokens = usage.completion_tokens or chunks
     return replace(
         outcome,
-        input_tokens=usage.get("prompt_tokens", outcome.input_tokens),
+        input_tokens=usage.prompt_tokens or outcome.input_tokens,
         output_tokens=tokens,
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        cached_tokens=(usage.prompt_tokens_details or _Cached()).cached_tokens or 0,
         ttft_s=first_s - due_at_s,
         itl_s=(last_s - first_s) / (tokens - 1) if tokens > 1 else None,
     )

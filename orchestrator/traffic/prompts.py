@@ -1,8 +1,12 @@
 """Text for a request: as many tokens as it asks for, and the same text for the same block id."""
 
 import random
+from collections.abc import Callable
+from typing import Any
 
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
+
+Messages = Callable[[Request], list[dict[str, Any]]]
 
 # Each is one token, with its leading space, in the common tokenizers.
 _WORDS = (  # noqa: SIM905
@@ -10,11 +14,34 @@ _WORDS = (  # noqa: SIM905
     "were all we when there can more if out so up what about into than them only other new some time these two may "
     "then do first any like now my such our over"
 ).split()
+_ANSWER_WORDS = TRACE_BLOCK_TOKENS // 4
 
 
-def prompt_text(request: Request) -> str:
+def _blocks(request: Request) -> list[list[str]]:
     blocks = []
     for index, start in enumerate(range(0, request.input_tokens, TRACE_BLOCK_TOKENS)):
         source = random.Random(request.block_ids[index]) if index < len(request.block_ids) else random
-        blocks.append(" ".join(source.choices(_WORDS, k=min(TRACE_BLOCK_TOKENS, request.input_tokens - start))))
-    return " ".join(blocks)
+        blocks.append(source.choices(_WORDS, k=min(TRACE_BLOCK_TOKENS, request.input_tokens - start)))
+    return blocks
+
+
+def _message(role: str, *blocks: list[str]) -> dict[str, Any]:
+    return {"role": role, "content": " ".join(map(" ".join, blocks))}
+
+
+def one_message(request: Request) -> list[dict[str, Any]]:
+    return [_message("user", *_blocks(request))]
+
+
+def turns(request: Request) -> list[dict[str, Any]]:
+    """Each block is a question and its answer, and the last answer is yet to come."""
+    pairs = [
+        (_message("user", block[:-_ANSWER_WORDS]), _message("assistant", block[-_ANSWER_WORDS:]))
+        for block in _blocks(request)
+    ]
+    return [message for pair in pairs for message in pair][:-1]
+
+
+def instruction_and_log(request: Request) -> list[dict[str, Any]]:
+    blocks, shared = _blocks(request), len(request.block_ids)
+    return [_message("system", *blocks[:shared]), _message("user", *blocks[shared:])]

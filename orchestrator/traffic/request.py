@@ -14,6 +14,7 @@ class Request(NamedTuple):
     output_tokens: int
     # One id per block of the prompt. Requests whose ids begin alike share that prefix; no ids, no sharing.
     block_ids: tuple[int, ...] = ()
+    session: str | None = None  # for routers that cannot see what its prompts share
 
     @property
     def blocks(self) -> int:
@@ -29,6 +30,7 @@ class Outcome:
     ttft_s: float | None = None  # from the time when the request was due
     itl_s: float | None = None  # mean; None for an answer of one token
     error: str | None = None
+    lateness_s: float = 0  # of the client, in sending it
 
     def attains(self, targets: LatencyTargets) -> bool:
         if self.error or self.ttft_s is None:

@@ -20,3 +20,8 @@ def attainment(outcomes: Sequence[Outcome], targets: LatencyTargets) -> float | 
 def holds(outcomes: Sequence[Outcome], targets: LatencyTargets) -> bool:
     tail_ms = percentile_ms((outcome.ttft_s for outcome in outcomes), 100 * (1 - TAIL_SHARE)) or 0
     return (attainment(outcomes, targets) or 0) >= targets.attainment and tail_ms <= TAIL_FACTOR * targets.ttft_s * 1000
+
+
+def cached_share(outcomes: Sequence[Outcome]) -> float | None:
+    prompt_tokens = sum(outcome.input_tokens for outcome in outcomes if not outcome.error)
+    return sum(outcome.cached_tokens for outcome in outcomes) / prompt_tokens if prompt_tokens else None

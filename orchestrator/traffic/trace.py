@@ -27,6 +27,17 @@ class Trace:
     requests: list[Request]  # the first is due at time 0
     irregular: dict[str, int]  # rows, by what was wrong with them
 
+    @property
+    def rate(self) -> float:
+        return len(self.requests) / max(self.requests[-1].due_s, 1)
+
+    def faster(self, factor: float) -> list[Request]:
+        return [request._replace(due_s=request.due_s / factor) for request in self.requests]
+
+    def shares_prefixes(self) -> bool:
+        firsts = [request.block_ids[0] for request in self.requests if request.block_ids]
+        return len(set(firsts)) < len(firsts)
+
     def notes(self) -> list[str]:
         return [f"{count:,} {_NOTES[kind]}" for kind, count in self.irregular.items()]
 

@@ -39,3 +39,11 @@ def conversations(
         history = histories[user] if len(histories[user]) < first_blocks + turns - 1 else ()
         histories[user] = (*history, *itertools.islice(new_ids, 1 if history else first_blocks))
         yield Request(due_s, len(histories[user]) * TRACE_BLOCK_TOKENS, output_tokens, histories[user])
+
+
+def journeys(times: Iterable[float], input_tokens: int, output_tokens: int, rng: random.Random) -> Iterator[Request]:
+    """One long instruction that all share, and then each user's own activity log."""
+    instruction = tuple(rng.getrandbits(48) for _ in range(max(round(0.6 * input_tokens / TRACE_BLOCK_TOKENS), 1)))
+    shared = len(instruction) * TRACE_BLOCK_TOKENS
+    for log in independent(times, max(input_tokens - shared, 32), output_tokens, rng):
+        yield log._replace(input_tokens=shared + log.input_tokens, block_ids=instruction)

@@ -50,7 +50,7 @@ def main() -> None:
         sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
     time.sleep(options.delay)
     if options.program == "frontend":
-        dynamo_hooks.run_frontend()
+        dynamo_hooks.run_frontend(options.drain_timeout)
         return
     drain = Drain.of_this_worker(options.drain_timeout, hands_over_kv=options.hands_over_kv)
     if options.program == "mocker":

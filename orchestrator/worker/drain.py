@@ -1,7 +1,8 @@
-"""Waits until a worker that has left the routers' lists has nothing more to do."""
+"""Waits until a process that is leaving can do so without failing a request."""
 
 import asyncio
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -9,6 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 _POLL_S = 0.25
 _REQUESTS = "dynamo_component_inflight_requests"
+_BEFORE_FIRST_TOKEN = "dynamo_frontend_queued_requests"
+_LONGEST_LULL_WAIT_S = 60  # clients that keep their connections may never leave a lull
 _KV_IN_USE = "vllm:kv_cache_usage_perc"
 
 
@@ -37,6 +40,16 @@ class Drain:
         except (aiohttp.ClientError, TimeoutError):
             return False  # not knowing is no reason to cut requests off
         return not running_requests(metrics) and not (self.hands_over_kv and _total(metrics, _KV_IN_USE))
+
+
+async def first_tokens_sent(host: str, port: str, timeout_s: float) -> None:
+    """Waits for a moment at which a frontend has only streams left, which outlast its shutdown."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
+    with suppress(aiohttp.ClientError, TimeoutError):
+        async with aiohttp.ClientSession() as session, asyncio.timeout(min(timeout_s, _LONGEST_LULL_WAIT_S)):
+            while _total(await (await session.get(url)).text(), _BEFORE_FIRST_TOKEN):
+                await asyncio.sleep(_POLL_S / 10)
 
 
 def running_requests(metrics: str) -> float:

@@ -5,13 +5,19 @@ import functools
 import sys
 from typing import Any
 
-from .drain import Drain
+from .drain import Drain, first_tokens_sent
 
 
-def run_frontend() -> None:
-    from dynamo.frontend.main import main
+def run_frontend(drain_timeout_s: float) -> None:
+    """Left alone, Dynamo fails the requests that have no first token yet when SIGTERM comes."""
+    from dynamo.frontend import main as program
 
-    main()
+    async def leave(runtime: Any) -> None:
+        await first_tokens_sent(_argument("http-host"), _argument("http-port"), drain_timeout_s)
+        runtime.shutdown()
+
+    program.graceful_shutdown = leave
+    program.main()
 
 
 def run_vllm(drain: Drain) -> None:
@@ -29,7 +35,7 @@ def run_mocker(drain: Drain) -> None:
     from dynamo.common.utils import graceful_shutdown
     from dynamo.mocker import main as program
 
-    path = next(word for word in sys.argv if word.startswith("--endpoint=")).partition("=")[2]
+    path = _argument("endpoint")
 
     async def leave(runtimes: list[Any]) -> None:
         await asyncio.gather(
@@ -44,3 +50,7 @@ def run_mocker(drain: Drain) -> None:
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
     program.graceful_shutdown = leave
     program.main()
+
+
+def _argument(flag: str) -> str:
+    return next(word for word in sys.argv if word.startswith(f"--{flag}=")).partition("=")[2]

@@ -6,9 +6,9 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.client import Answer, ask, fresh_prompt
+from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import marked_processes, running
-from tests.support.specs import write_spec
+from tests.support.specs import linear_profile, write_spec
 from tests.support.waiting import wait_for
 
 MOCK = {"kind": "mock", "blockSize": 32}
@@ -75,6 +75,17 @@ def test_ctrl_c_lets_a_running_stream_finish(tmp_path):
         assert not stream.done()
         assert stream.result().usage["completion_tokens"] == 1200
         assert up.process.wait(30) == 0
+
+
+def test_ctrl_c_lets_requests_in_the_routers_queue_finish(tmp_path):
+    spec = write_spec(
+        tmp_path, engine=MOCK, pools={"prefill": {"max": 1}}, simulated={"profile": linear_profile(tmp_path)}
+    )
+    with running(spec) as up, ThreadPoolExecutor(6) as threads:
+        answers = [threads.submit(ask, up.url, fresh_prompt(4000)) for _ in range(6)]
+        up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests") >= 5)
+        up.process.send_signal(signal.SIGINT)
+        assert all(answer.result().finish_reason for answer in answers)
 
 
 def test_nothing_outlives_a_killed_supervisor(tmp_path):

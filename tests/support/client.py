@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from orchestrator.traffic.prompts import prompt_text
+from orchestrator.traffic.prompts import one_message
 from orchestrator.traffic.request import Request
 
 
 def fresh_prompt(tokens):
-    return f"{random.getrandbits(40)} {prompt_text(Request(0, tokens, 1))}"
+    return f"{random.getrandbits(40)} {one_message(Request(0, tokens, 1))[0]['content']}"
 
 
 @dataclass

@@ -42,7 +42,7 @@ def test_every_format_reads_the_same_however_it_was_saved(tmp_path, text):
 
 def test_unsorted_and_empty_rows_are_handled_and_counted(tmp_path):
     trace = read(tmp_path, row(4000, hash_ids=[7]) + row(2000) + row(3000, output_length=0), rate_scale=2)
-    assert trace.requests == [(0, 9, 9, ()), (1, 9, 9, (7,))]
+    assert [request[:4] for request in trace.requests] == [(0, 9, 9, ()), (1, 9, 9, (7,))]
     assert trace.irregular == {"empty": 1, "unsorted": 1}
 
 

@@ -1,0 +1,75 @@
+"""The built-in workloads, by name."""
+
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from orchestrator.errors import InputError
+from orchestrator.traffic import prompts
+from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
+from orchestrator.traffic.trace import MOST_REQUESTS
+from orchestrator.traffic.workloads import arrivals, conversations, independent, journeys
+
+_LONGEST_S = 86_400
+_TURNS, _THINKING_S = 8, 10
+
+# The rate over the run, from 0 to 1, as a multiple of its mean.
+ARRIVALS: dict[str, Callable[[float], float]] = {
+    "steady": lambda _: 1,
+    "ramp": lambda progress: 2 * progress,
+    "sine": lambda progress: 1 - 0.8 * math.cos(2 * math.tau * progress),
+    "burst": lambda progress: 5.5 if progress * 4 % 1 > 0.9 else 0.5,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    rate: float
+    duration_s: float
+    input_tokens: int
+    output_tokens: int
+    arrivals: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Workload:
+    requests: Callable[[Iterable[float], Shape, random.Random], Iterable[Request]]
+    messages: prompts.Messages = prompts.one_message
+
+
+def _independent(times: Iterable[float], shape: Shape, rng: random.Random) -> Iterable[Request]:
+    return independent(times, shape.input_tokens, shape.output_tokens, rng)
+
+
+def _chat(times: Iterable[float], shape: Shape, rng: random.Random) -> Iterable[Request]:
+    first_blocks = max(shape.input_tokens // TRACE_BLOCK_TOKENS - _TURNS // 2, 1)
+    return conversations(times, math.ceil(shape.rate * _THINKING_S), _TURNS, first_blocks, shape.output_tokens, rng)
+
+
+def _journeys(times: Iterable[float], shape: Shape, rng: random.Random) -> Iterable[Request]:
+    return journeys(times, shape.input_tokens, shape.output_tokens, rng)
+
+
+WORKLOADS = {
+    **dict.fromkeys(ARRIVALS, Workload(_independent)),
+    "chat": Workload(_chat, prompts.turns),
+    "journeys": Workload(_journeys, prompts.instruction_and_log),
+}
+
+
+def requests_of(workload: str, shape: Shape) -> list[Request]:
+    if workload not in WORKLOADS:
+        raise InputError(f"--workload: choose one of {', '.join(WORKLOADS)}")
+    if not (curve := ARRIVALS.get(shape.arrivals or (workload if workload in ARRIVALS else "steady"))):
+        raise InputError(f"--arrivals: choose one of {', '.join(ARRIVALS)}")
+    if not (shape.rate > 0 and 0 < shape.duration_s <= _LONGEST_S and shape.rate * shape.duration_s <= MOST_REQUESTS):
+        raise InputError(
+            f"--rate and --duration: both must be above 0, for at most a day and {MOST_REQUESTS:,} requests"
+        )
+    rng = random.Random(shape.seed)
+    times = arrivals(lambda time_s: shape.rate * curve(time_s / shape.duration_s), shape.duration_s, rng)
+    if not (requests := list(WORKLOADS[workload].requests(times, shape, rng))):
+        raise InputError("--rate and --duration: not one request falls into so short a run")
+    return requests
