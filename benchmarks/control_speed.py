@@ -30,7 +30,7 @@ run_mocker_trace_replay([trace], prefill_engine_args=prefill, decode_engine_args
 
 def decision():
     fleet = Fleet(prefill=500, decode=500, most=2000, gpu_budget=1000)
-    fleet.run(1500, rate=2000)
+    fleet.run(1500, rate=2500)
     times_ms = [seconds * 1000 for seconds in fleet.decision_times_s]
     print(f"one decision, {sum(fleet.sizes()):,} workers: median {median(times_ms):.1f} ms, worst {max(times_ms):.1f}")
 

@@ -16,6 +16,7 @@ class Situation:
     stored: str | None = None
     problems: Mapping[str, str] = field(default_factory=dict)  # by what they are about
     is_leader: bool = True
+    may_shrink: bool = True
 
 
 class Backend(Protocol):

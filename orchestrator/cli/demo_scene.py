@@ -24,8 +24,9 @@ _SPEC = f"""\
 models:
   {_MODEL}:
     source: HuggingFaceTB/SmolLM2-135M-Instruct  # only its tokenizer is used
-    targets: {{ttft: 3s, itl: 60ms}}
+    targets: {{ttft: 4s, itl: 70ms}}
     engine: {{kind: mock, blockSize: 64}}
+    pools: {{prefill: {{initial: 2}}, decode: {{initial: 2}}}}
     simulated: {{profile: profile.npz, kvBlocks: 400, startup: 2s}}
 """
 _DURATION_S = 115

@@ -11,7 +11,7 @@ from orchestrator.control.overrides import Overrides
 from orchestrator.control.vitals import Vitals
 from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, WorkerCounts
-from orchestrator.scaling.decision import Decision
+from orchestrator.scaling.decision import Decision, PoolDecision, Reason
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, Observation
 from orchestrator.scaling.policy import Policy
@@ -57,6 +57,8 @@ class Controller:
         is_first, self.situation, self.observation = self.situation is None, situation, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=situation.spec.advisory)
+        if not situation.may_shrink:
+            self.decision = _without_shrinking(self.decision, self.workers())
         self.vitals = {name: self.vitals.get(name) or Vitals() for name in observation.models}
         for name, seen in observation.models.items():
             self.vitals[name].add(seen, goal.targets[name])
@@ -85,3 +87,13 @@ class Controller:
         for text in (*changes, *alerts):
             logging.info(text)
             await self._backend.announce(text, is_warning=text in alerts)
+
+
+def _without_shrinking(decision: Decision, workers: Mapping[PoolKey, WorkerCounts]) -> Decision:
+    detail = "the routers may not have caught up with the API server"
+    return {
+        key: PoolDecision(workers[key].desired, Reason.NO_METRICS, detail)
+        if pool.desired < workers[key].desired
+        else pool
+        for key, pool in decision.items()
+    }

@@ -49,7 +49,8 @@ class PrefillDemand(Demand):
     def observe(self, pool: PoolObservation, now: Moment) -> None:
         elapsed_s = now.traffic.duration_s
         self._speed.learn(pool.steps, kept(elapsed_s, now.pace_s))
-        self.seconds_per_request = now.requests.uncached_tokens / self._speed.tokens_per_s
+        # After a few tiny steps the speed looks far too low, but no prompt took longer than its TTFT.
+        self.seconds_per_request = min(now.requests.uncached_tokens / self._speed.tokens_per_s, now.requests.ttft_s)
         patience_s = max(self._targets.ttft_s, 2 * self.seconds_per_request)
         self.workers = self._rate.follow(now.traffic.arrivals / elapsed_s, elapsed_s, patience_s)
         self.workers *= self.seconds_per_request

@@ -1,5 +1,7 @@
 """What a model's requests look like of late."""
 
+import math
+
 from orchestrator.scaling.averages import Fading, kept
 from orchestrator.scaling.observation import Traffic
 
@@ -9,7 +11,7 @@ _LEAST_REQUESTS = 40  # behind a mean, however thin the traffic
 class RecentRequests:
     def __init__(self) -> None:
         self.fresh_share = 1.0  # of the requests now served; the rest come from a queue that is clearing
-        self._arrived, self._released, self._backlog = Fading(), Fading(), 0
+        self._arrived, self._released, self._ttft, self._backlog = Fading(), Fading(), Fading(), 0
         self._rate, self._latest_rate, self._input, self._output, self._cached = (Fading() for _ in range(5))
 
     def learn(self, traffic: Traffic, backlog: int, pace_s: float) -> None:
@@ -23,6 +25,7 @@ class RecentRequests:
         for mean, value, count in (
             (self._input, traffic.mean_input_tokens, traffic.measured),
             (self._output, traffic.mean_output_tokens, traffic.measured),
+            (self._ttft, traffic.mean_ttft_s, traffic.measured),
             (self._cached, traffic.cached_share, traffic.arrivals),
         ):
             if value is not None:
@@ -48,3 +51,7 @@ class RecentRequests:
     def context_tokens(self) -> float:
         """Held by a request, on average, while it is answered."""
         return self._input.mean + self._output.mean / 2
+
+    @property
+    def ttft_s(self) -> float:
+        return self._ttft.mean or math.inf

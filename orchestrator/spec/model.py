@@ -181,7 +181,7 @@ class Model(Section):
     @classmethod
     def _folder_or_hub_id(cls, source: str, info: ValidationInfo) -> str:
         folder = _beside_spec(Path(source), info)
-        return str(folder) if source.startswith((".", "/", "~")) or (info.context and folder.is_dir()) else source
+        return str(folder) if info.context and (source.startswith((".", "/", "~")) or folder.is_dir()) else source
 
     @model_validator(mode="after")
     def _default_bounds(self) -> Self:

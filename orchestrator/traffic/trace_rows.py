@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -25,7 +25,20 @@ def mooncake_rows(lines: Iterable[Line]) -> list[Request]:
     return [_mooncake_row(*line) for line in lines]
 
 
+class _CleanRow(msgspec.Struct, forbid_unknown_fields=True):
+    timestamp: Annotated[float, msgspec.Meta(ge=-_LATEST_MS, le=_LATEST_MS)]
+    input_length: Annotated[int, msgspec.Meta(ge=0, le=_MOST_TOKENS)]
+    output_length: Annotated[int, msgspec.Meta(ge=0, le=_MOST_TOKENS)]
+    hash_ids: tuple[int, ...] = ()
+
+
+_decode_clean_row = msgspec.json.Decoder(_CleanRow).decode
+
+
 def _mooncake_row(number: int, text: str) -> Request:
+    with suppress(msgspec.DecodeError):  # ten times as quick as what follows
+        clean = _decode_clean_row(text)
+        return Request(clean.timestamp / 1000, clean.input_length, clean.output_length, clean.hash_ids)
     try:
         row = {_plain(key): value for key, value in msgspec.json.decode(text, type=dict[str, Any]).items()}
     except (msgspec.DecodeError, RecursionError) as error:

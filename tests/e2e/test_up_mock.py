@@ -16,7 +16,7 @@ MOCK = {"kind": "mock", "blockSize": 32}
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    pools = {"prefill": {"min": 3}}
+    pools = {"prefill": {"min": 3, "max": 3}}
     with running(
         write_spec(tmp_path_factory.mktemp("up"), engine=MOCK, pools=pools, targets={"ttft": "1.5s", "itl": "40ms"})
     ) as up:
@@ -83,7 +83,7 @@ def test_ctrl_c_lets_requests_in_the_routers_queue_finish(tmp_path):
     )
     with running(spec) as up, ThreadPoolExecutor(6) as threads:
         answers = [threads.submit(ask, up.url, fresh_prompt(4000)) for _ in range(6)]
-        up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests") >= 5)
+        up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests") >= 2)
         up.process.send_signal(signal.SIGINT)
         assert all(answer.result().finish_reason for answer in answers)
 

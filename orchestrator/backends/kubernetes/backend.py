@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,8 @@ from orchestrator.errors import TrimtabError
 from orchestrator.scaling.decision import Decision
 
 _KINDS = ("Pod", "Deployment", "Service", "PodDisruptionBudget", "ConfigMap")
+# After an outage Dynamo's watches back off, and its routers would go on sending to a worker that has left.
+_SETTLING_S = 75
 
 
 class KubernetesBackend:
@@ -48,7 +51,9 @@ class KubernetesBackend:
             troubles = (group.trouble() for revision in revisions.values() for group in revision.values())
             if trouble := self._stuck.get(name) or next(filter(None, troubles), None):
                 problems[f"model {name}"] = trouble
-        return Situation(blueprint.spec, fleet, self._state().get("controller"), problems, self.lease.is_held)
+        return Situation(
+            blueprint.spec, fleet, self._state().get("controller"), problems, self.lease.is_held, self._is_settled()
+        )
 
     async def resize(self, decision: Decision) -> None:
         blueprint = self._specs.blueprint
@@ -97,9 +102,12 @@ class KubernetesBackend:
         step = next_step(new, sides, blueprint.spec.kubernetes.frontend.replicas, free_gpus)
         self._stuck[name] = "the upgrade needs room for one more worker in each pool; raise gpuBudget" * step.is_stuck
         await carry_out(step.new, new, revisions[objects.revision], objects.deployments, self._writer, self._probes)
-        for move, side, old in zip(step.old, sides, olds, strict=True):
+        for move, side, old in zip(step.old, sides, olds, strict=True) if self._is_settled() else ():
             await carry_out(move, side, old, {}, self._writer, self._probes)
         return step.free_gpus
+
+    def _is_settled(self) -> bool:
+        return time.monotonic() - self._mirrors["Pod"].failed_s > _SETTLING_S
 
     def _keep_house(self, blueprint: Blueprint) -> None:
         """All but the Deployments' sizes."""

@@ -1,5 +1,6 @@
 """A local copy of a release's objects, kept current by a watch, so that looking costs the API server nothing."""
 
+import math
 import threading
 import time
 
@@ -27,6 +28,7 @@ def _slim(full: Native) -> Native:
 class Mirror:
     def __init__(self, api: Api, kind: str, selector: str) -> None:
         self.problem: str | None = f"{kind} objects are not listed yet"
+        self.failed_s = -math.inf
         self._api, self._kind, self._selector = api, kind, selector
         self._objects: dict[str, Native] = {}
         self._lock = threading.Lock()
@@ -53,7 +55,7 @@ class Mirror:
                 while version:
                     version = self._watch(version)
             except ApiError as error:
-                self.problem = str(error)
+                self.problem, self.failed_s = str(error), time.monotonic()
                 time.sleep(_RETRY_S)
 
     def _list(self) -> str:

@@ -1,0 +1,60 @@
+import json
+import re
+
+import pytest
+
+from orchestrator.backends.kubernetes.names import Release
+from orchestrator.backends.kubernetes.objects import blueprint_of
+from orchestrator.errors import InputError
+from orchestrator.spec.document import parse_document
+from orchestrator.spec.units import GIB
+from tests.support.specs import model_section
+
+CACHE = {"cpu": "96Gi", "disk": {"size": "1Ti", "path": "/kv"}}
+
+
+def objects(**keys):
+    document = parse_document(json.dumps({"models": {"m": model_section(**keys)}}).encode(), "values")
+    return blueprint_of(document, Release("r", "default")).models["m"]
+
+
+def pod(component, **keys):
+    return objects(**keys).deployments[component]["spec"]["template"]["spec"]
+
+
+def test_a_pod_asks_for_its_gpus_its_tiers_and_its_shared_memory():
+    prefill = pod("prefill", cache=CACHE, pools={"prefill": {"gpus": 4}}, engine={"drainTimeout": "5m"})
+    requests = prefill["containers"][0]["resources"]["requests"]
+    volumes = {volume["name"]: volume["emptyDir"] for volume in prefill["volumes"]}
+    assert requests["nvidia.com/gpu"] == "4" and volumes["shm"] == {"medium": "Memory", "sizeLimit": str(8 * GIB)}
+    assert int(requests["memory"]) > (96 + 8) * GIB
+    assert int(requests["ephemeral-storage"]) == int(volumes["kv"]["sizeLimit"]) > 1024 * GIB
+    assert prefill["terminationGracePeriodSeconds"] > 300
+
+
+def test_a_change_to_one_pool_renews_all_and_a_change_of_bounds_or_targets_none():
+    first = objects().revision
+    assert objects(pools={"decode": {"max": 30}}, targets={"ttft": "9s", "itl": "1s"}).revision == first
+    for change in ({"engine": {"kvCacheDtype": "fp8"}}, {"engine": {"image": "x"}}, {"pools": {"decode": {"gpus": 2}}}):
+        changed = objects(**change)
+        namespaces = set(re.findall(r'"DYN_NAMESPACE", "value": "([^"]+)"', json.dumps(changed.deployments)))
+        assert changed.revision != first and namespaces == {f"r-m-{changed.revision}"}
+
+
+def test_frontends_share_their_view_of_the_load():
+    assert "--router-replica-sync" in pod("frontend")["containers"][0]["command"]
+
+
+def test_users_text_is_not_expanded_by_the_kubelet():
+    container = pod("decode", engine={"args": ["--x=$(HF_TOKEN)"]})["containers"][0]
+    assert "--x=$$(HF_TOKEN)" in container["command"]
+
+
+def test_every_model_name_gets_a_valid_name_of_its_own():
+    names = [Release("r", "n").base(model) for model in ("Qwen/Qwen3", "qwen-qwen3", "x" * 128, "controller", "1.5")]
+    assert len({*names, "r-controller"}) == 6 and all(re.fullmatch(r"[a-z][a-z0-9-]{0,42}[a-z0-9]", n) for n in names)
+
+
+def test_a_relative_path_is_refused():
+    with pytest.raises(InputError, match="source: in a pod, a path must start with /"):
+        objects(source="./model")

@@ -1,0 +1,64 @@
+"""The upgrade's steps, against a toy cluster in which a pod starts or leaves in two ticks."""
+
+import math
+
+import pytest
+
+from orchestrator.backends.kubernetes.upgrade import Side, next_step
+from orchestrator.pools import WorkerCounts
+
+
+class Pods:
+    def __init__(self, ready=0, can_start=True):
+        self.ages, self.leaving, self.can_start = [9] * ready, [], can_start
+
+    def counts(self):
+        ready = sum(age >= 2 for age in self.ages) if self.can_start else 0
+        return WorkerCounts(ready, len(self.ages) - ready, 0, len(self.leaving))
+
+    def tick(self, size):
+        self.leaving = [left - 1 for left in self.leaving if left > 1] + [2] * (len(self.ages) - size)
+        self.ages = [age + 1 for age in self.ages[:size]] + [0] * (size - len(self.ages))
+
+
+def upgrade(wanted, budget, can_start=True):
+    old = {"frontend": Pods(2), **{role: Pods(size) for role, size in wanted.items()}}
+    new = {part: Pods(can_start=can_start) for part in old}
+
+    def side(pods):
+        return Side(
+            pods["frontend"].counts(), {role: pods[role].counts() for role in wanted}, dict.fromkeys(wanted, 1), wanted
+        )
+
+    def total(state):
+        return sum(getattr(pods[role].counts(), state) for pods in (old, new) for role in wanted)
+
+    least_ready = math.inf
+    for _ in range(300):
+        step = next_step(side(new), [side(old)], 2, budget - total("running"))
+        for pods, move in ((new, step.new), (old, step.old[0])):
+            for part, size in {"frontend": move.frontends, **move.pools}.items():
+                pods[part].tick(size)
+            assert not pods["frontend"].counts().running or all(pods[role].counts().ready for role in wanted)
+        assert total("running") <= budget and any(pods["frontend"].counts().ready for pods in (old, new))
+        least_ready = min(least_ready, total("ready"))
+    return {role: new[role].counts().ready for role in wanted}, least_ready, step
+
+
+@pytest.mark.parametrize("spare", [0, 1, 3, 100])
+@pytest.mark.parametrize("sizes", [(2, 2), (1, 4), (7, 3), (16, 40)])
+def test_it_finishes_within_the_budget_and_no_frontend_lacks_a_pool(sizes, spare):
+    wanted = dict(zip(("prefill", "decode"), sizes, strict=True))
+    ready, least_ready, _ = upgrade(wanted, sum(sizes) + spare)
+    assert ready == wanted
+    assert least_ready >= (sum(sizes) if spare == 100 else min(sum(sizes) * 0.7, sum(sizes) - 3))
+
+
+def test_a_revision_that_never_starts_costs_the_old_one_a_step_at_most():
+    _, least_ready, _ = upgrade({"prefill": 16, "decode": 16}, 32, can_start=False)
+    assert least_ready == 28
+
+
+def test_without_room_for_a_second_pair_it_waits_and_says_so():
+    _, least_ready, step = upgrade({"prefill": 1, "decode": 1}, 2)
+    assert step.is_stuck and least_ready == 2
