@@ -1,11 +1,11 @@
 """One decision for 1,000 workers, `simulate` against the bare simulator, and a trace ten times as long."""
 
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -36,9 +36,10 @@ def decision():
 
 
 def seconds_of(*command):
-    began_s = time.monotonic()
+    """Of CPU, which other work on the machine disturbs less."""
+    before = os.times()
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return time.monotonic() - began_s
+    return sum(os.times()[2:4]) - sum(before[2:4])
 
 
 def replays(folder):

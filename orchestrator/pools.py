@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 
 class Role(StrEnum):
+    ENCODE = "encode"
     PREFILL = "prefill"
     DECODE = "decode"
     AGGREGATED = "aggregated"

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+_SESSION_TTL_S = 600
 _QUEUE_POLICIES = {"shortest-first": "wspt", "in-order": "fcfs"}
 
 
@@ -19,6 +20,9 @@ class RouterSettings:
             f"--router-mode={'kv' if self.kv_aware else 'round-robin'}",
             f"--kv-cache-block-size={self.block_size}",
             f"--migration-limit={self.migration_limit}",
+            # For requests with a session header: the router cannot see that two images are the same.
+            f"--router-session-affinity-ttl-secs={_SESSION_TTL_S}",
+            "--router-session-affinity-mode=soft",
             # Frontends that do not share their view of the load all pick the same worker.
             *(["--router-replica-sync"] if has_peers and self.kv_aware else []),
         ]

@@ -1,5 +1,7 @@
 """`trimtab bench`."""
 
+import math
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,17 +11,24 @@ from typer import Option
 from orchestrator.cli.options import Authority, Json, Out, RateScale, TraceFile, Url, seconds_of
 from orchestrator.errors import InputError, TrimtabError
 
+_MOST_VALUES = 20_000_000
+
 
 def bench(
     url: Url,
     model: Annotated[str, Option(help="The model to ask for.")],
     trace: TraceFile = None,
-    workload: Annotated[str | None, Option(help="steady, ramp, sine, burst, chat or journeys.")] = None,
+    workload: Annotated[
+        str | None, Option(help="steady, ramp, sine, burst, chat, journeys, images or embeddings.")
+    ] = None,
     arrivals: Annotated[str | None, Option(help="steady, ramp, sine or burst, for any workload.")] = None,
     rate: Annotated[float, Option(help="Mean requests a second.")] = 2,
     duration: Annotated[str, Option(metavar="TIME", help="How long requests are sent.")] = "60s",
     input_tokens: Annotated[int, Option(min=1, max=10**7, help="Mean prompt length.")] = 1000,
     output_tokens: Annotated[int, Option(min=1, max=10**6, help="Mean answer length.")] = 100,
+    images: Annotated[int, Option(min=1, max=10_000, help="Images or embeddings per request.")] = 4,
+    embedding_shape: Annotated[str, Option(metavar="AxB", help="The projector's input shape.")] = "768",
+    projector: Annotated[str, Option(help="Its name, if the model has several.")] = "default",
     seed: Annotated[int, Option(help="For the workload's times and lengths.")] = 0,
     rate_scale: RateScale = 1.0,
     ttft: Annotated[str | None, Option(metavar="TIME", help="Target. The controller's, or else 2s.")] = None,
@@ -53,6 +62,7 @@ def bench(
         raise InputError("Give either --trace or --workload")
     url, name = api_root(url), (workload or "steady").lower()
     shape = Shape(rate, seconds_of("--duration", duration) or 0, input_tokens, output_tokens, arrivals, seed)
+    shape = replace(shape, images=images, embedding_shape=_dimensions(embedding_shape, images), projector=projector)
     recorded = read_trace(trace, rate_scale) if trace else None
     rate = recorded.rate if recorded else rate
 
@@ -72,7 +82,9 @@ def bench(
     make_folder(out)
     allow_many_connections()
     silence_s = seconds_of("--timeout", timeout) or 120
-    send = partial(drive, url, model, messages=WORKLOADS[name].messages, silence_s=silence_s, forces_length=ignore_eos)
+    send = partial(
+        drive, url, model, messages=WORKLOADS[name].messages(shape), silence_s=silence_s, forces_length=ignore_eos
+    )
     session = BenchSession(
         send, targets, served.get("engine", "unknown"), lambda: PoolWatch(client, model) if client else None
     )
@@ -87,3 +99,12 @@ def bench(
         raise TrimtabError("No rate holds" if result["failed"] < result["requests"] else "Every request failed")
     if min_attainment and result["attainment"] < min_attainment:
         raise TrimtabError(f"Attainment is {result['attainment']:.2%}, below --min-attainment")
+
+
+def _dimensions(text: str, images: int) -> tuple[int, ...]:
+    sizes = tuple(map(int, re.findall(r"\d{1,9}", text)))
+    if not sizes or not 0 < images * math.prod(sizes) <= _MOST_VALUES:
+        raise InputError(
+            f"--embedding-shape: write it like 768 or 64x12288, for at most {_MOST_VALUES:,} values a request"
+        )
+    return sizes

@@ -67,7 +67,13 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
         options += _cache_options(site, role, ports)
         if role is Role.PREFILL:
             options.append("--hands-over-kv")
-        arguments += [*_vllm_arguments(site, role, ports), *engine.args, *pool.args]
+        options.append(f"--vision={json.dumps(_vision(site.model, role))}")
+        arguments += [
+            *_vllm_arguments(site, role, ports),
+            *_encoding_arguments(site.model, role),
+            *engine.args,
+            *pool.args,
+        ]
         command = entry_point("vllm", options, arguments)
         environment |= _vllm_environment(site, ports)
     return Command(command, environment | engine.env | pool.env)
@@ -103,6 +109,8 @@ def _vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "kv-cache-dtype": engine.kv_cache_dtype,
         "kv-cache-memory-bytes": engine.kv_cache_size and engine.kv_cache_size // devices,  # vLLM counts per GPU
         "tensor-parallel-size": devices,
+        "custom-jinja-template": site.model.chat_template,
+        "dyn-tool-call-parser": site.model.tool_call_parser if role.decodes else None,
         "prefix-caching-hash-algo": "sha256",
         "kv-events-config": site.router.worker_events(ports.kv_events) if role.prefills else None,
         "kv-transfer-config": _kv_transfer(site.model, role, ports),
@@ -115,10 +123,34 @@ def _vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     return [*arguments, "--enable-prefix-caching", *([] if on_gpu else _CPU_ARGUMENTS)]
 
 
+def _vision(model: Model, role: Role) -> dict[str, Any]:
+    """The worker applies these if the model's configuration shows a vision model."""
+    vision, on_cpu = model.vision, model.engine.kind is EngineKind.CPU
+    return {
+        "most_images": vision.max_images,
+        "most_embeddings": vision.max_embeddings,
+        "splits_images": not on_cpu if vision.split_images is None else vision.split_images,
+        "is_small": on_cpu,
+        "has_encode_pool": model.pools.encode is not None,
+        "projectors": {} if role is Role.ENCODE else vision.projectors,
+    }
+
+
+def _encoding_arguments(model: Model, role: Role) -> list[str]:
+    if not model.pools.encode:
+        return []
+    particular = {
+        # Its own processor has done both already, and twice would give wrong answers without an error.
+        Role.ENCODE: ['--mm-processor-kwargs={"do_rescale": false, "do_normalize": false}'],
+        Role.PREFILL: ["--route-to-encoder"],
+    }
+    return ["--embedding-transfer-mode=nixl-read", *particular.get(role, [])]  # nixl-write takes 8 GiB
+
+
 def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any] | None:
     device = {"kv_buffer_device": "cpu"} if model.engine.kind is EngineKind.CPU else {}
     connectors = [lmcache.connector(ports.cache)] if model.cache_of(role) else []
-    if role is not Role.AGGREGATED:
+    if role in (Role.PREFILL, Role.DECODE):
         connectors.append(
             {"kv_connector": "NixlConnector", "kv_role": "kv_consumer" if role.decodes else "kv_producer"}
         )
@@ -170,6 +202,7 @@ def _disk_layout(site: Site, role: Role) -> str:
         site.model_path,
         model.engine.model_dump(mode="json", exclude={"drain_timeout", "kv_cache_size", "max_model_len", "image"}),
         model.pools.by_role()[role].gpus,
+        model.vision.split_images,
         model.cache and model.cache.disk and model.cache.disk.compression,
     ]
     return hashlib.sha256(json.dumps(layout, sort_keys=True).encode()).hexdigest()[:16]

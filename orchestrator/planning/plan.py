@@ -92,12 +92,12 @@ def _variations(
 ) -> dict[str, Replay]:
     replay = replace(replay, cluster=replace(replay.cluster, sizes=sizes))
     is_kv = replay.cluster.router is not None
-    routing = "round-robin, without the router's queue" if is_kv else "with KV routing"
+    routing = "split, round-robin" if is_kv else "split, KV routing"
     variations = {routing: replace(replay, cluster=replace(replay.cluster, router=None if is_kv else {}))}
     if subject.model.cache and shares_prefixes:
-        variations["without the RAM tier"] = _on(replay, _with(subject, cache=None))
+        variations["split, no RAM tier"] = _on(replay, _with(subject, cache=None))
     elif shares_prefixes:
         engine = replay.cluster.engines[Role.PREFILL]
         size = _TRIAL_RAM_TIER * engine["num_gpu_blocks"] * engine["block_size"] * engine["kv_transfer_bytes_per_token"]
-        variations[f"with a RAM tier of {format_size(size)}"] = _on(replay, _with(subject, cache=Cache(cpu=size)))
+        variations[f"split, {format_size(size)} RAM tier"] = _on(replay, _with(subject, cache=Cache(cpu=size)))
     return variations

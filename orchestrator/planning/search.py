@@ -1,4 +1,4 @@
-"""The cheapest fixed pools that hold, in few replays. It relies on more workers never doing harm."""
+"""The cheapest fixed pools that hold, in few replays. It takes it that more workers seldom do harm."""
 
 import itertools
 import math
@@ -71,5 +71,13 @@ def cheapest_split(attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role
         cells = sorted((dict(zip(bounds, sizes, strict=True)) for sizes in itertools.product(*ranges)), key=cost)
         for _, equals in itertools.groupby(cells, cost):
             if holding := [trial for trial in threads.map(attempt, equals) if trial.holds]:
-                return max(holding, key=lambda trial: trial.attainment)
-    return None
+                break
+        best = max(holding, key=lambda trial: trial.attainment)
+        # An ample prefill pool can flood decode, which then looks larger than it must be beside a tight one.
+        while holding := [trial for trial in threads.map(attempt, _one_fewer(best.pools, bounds)) if trial.holds]:
+            best = min(holding, key=lambda trial: (cost(trial.pools), -trial.attainment))
+    return best
+
+
+def _one_fewer(sizes: Mapping[Role, int], bounds: Mapping[Role, Bounds]) -> list[dict[Role, int]]:
+    return [{**sizes, role: size - 1} for role, size in sizes.items() if size > bounds[role].least]

@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.table import Table
 
+from orchestrator.pools import Role
 from orchestrator.report.tables import plain_table
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.sizing import ASSUMED_GPU_BYTES, offload_tiers, tier_sizes, worker_memory
@@ -24,7 +25,7 @@ def capacity(checked: CheckedSpec) -> dict[str, Any]:
                 "memory_bytes": worker_memory(model, role, shape),
                 "shared_memory_bytes": model.shared_memory_of(pool),
                 "storage_bytes": tiers.storage_bytes if (tiers := offload_tiers(model, role)) else 0,
-                "tiers": [asdict(size) for size in tier_sizes(model, role, shape)],
+                "tiers": [asdict(size) for size in tier_sizes(model, role, shape) if role is not Role.ENCODE],
             }
             for role, pool in model.pools.by_role().items()
         }

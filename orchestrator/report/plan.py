@@ -18,7 +18,7 @@ from orchestrator.report.result import FORMAT
 from orchestrator.report.words import milliseconds, percent
 from orchestrator.scaling.goal import LatencyTargets
 
-COLUMNS = ("", "workers", "attainment", "p99 TTFT", "cached", "GPU-hours", "holds")
+COLUMNS = ("", "workers", "attains", "p99 TTFT", "cached", "GPU-h", "holds")
 
 
 def plan_result(plan: Plan) -> dict[str, Any]:
@@ -56,12 +56,12 @@ def describe_sizes(trial: Trial) -> str:
 
 
 def plan_rows(plan: Plan) -> Iterator[tuple[str, ...]]:
-    for name, trial in (*plan.options().items(), *((f"split, {name}", trial) for name, trial in plan.changes.items())):
+    for name, trial in (*plan.options().items(), *((name, trial) for name, trial in plan.changes.items())):
         if trial is None:
             yield name, "none holds", *["-"] * (len(COLUMNS) - 2)
             continue
         figures = percent(trial.attainment), milliseconds(trial.ttft_p99_ms), f"{trial.cached_share:.0%}"
-        sizes = "vary" if trial is plan.autoscaled else describe_sizes(trial)
+        sizes = "vary" if trial is plan.autoscaled else ":".join(map(str, trial.pools.values()))
         yield name, sizes, *figures, f"{trial.gpu_hours:.3g}", "yes" if trial.holds else "no"
 
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +40,24 @@ class Demand(ABC):
     def miss_share(self, needed: Values, size: Values) -> Values: ...
 
 
-class PrefillDemand(Demand):
+class QueueDemand(Demand):
+    """For the pools that a request passes before its first token. They share the TTFT target."""
+
+    def __init__(self, targets: LatencyTargets) -> None:
+        super().__init__(targets)
+        self.allowed_s = targets.ttft_s
+
+    def miss_share(self, needed: Values, size: Values) -> Values:
+        load = np.maximum(needed / size, 1e-9)
+        # Below full load, queues form by chance: the less so, the more requests a pool serves within the target.
+        reach = np.minimum(3 * np.sqrt(min(self.seconds_per_request / self.allowed_s, 1) / size) + 0.02, 0.9)
+        by_chance = 0.05 * np.clip(1 + (load - 1) / reach, 0, 1) ** 2
+        # Above it, the router lets the longest prompts wait, and they are fewer than their share of the work.
+        excess = np.maximum(1 - 1 / load, 0)
+        return by_chance + 0.15 * excess + 0.65 * excess**2
+
+
+class PrefillDemand(QueueDemand):
     """Uncached tokens over a worker's speed, averaged over the time that a request may wait."""
 
     def __init__(self, targets: LatencyTargets) -> None:
@@ -51,21 +69,31 @@ class PrefillDemand(Demand):
         self._speed.learn(pool.steps, kept(elapsed_s, now.pace_s))
         # After a few tiny steps the speed looks far too low, but no prompt took longer than its TTFT.
         self.seconds_per_request = min(now.requests.uncached_tokens / self._speed.tokens_per_s, now.requests.ttft_s)
-        patience_s = max(self._targets.ttft_s, 2 * self.seconds_per_request)
+        patience_s = max(self.allowed_s, 2 * self.seconds_per_request)
         self.workers = self._rate.follow(now.traffic.arrivals / elapsed_s, elapsed_s, patience_s)
         self.workers *= self.seconds_per_request
         self.out_of_reach = None
         if self.seconds_per_request > self._targets.ttft_s:
             self.out_of_reach = f"an idle worker takes {self.seconds_per_request:.2g} s for the average prompt"
 
-    def miss_share(self, needed: Values, size: Values) -> Values:
-        load = np.maximum(needed / size, 1e-9)
-        # Below full load, queues form by chance: the less so, the more requests a pool serves within the target.
-        reach = np.minimum(3 * np.sqrt(min(self.seconds_per_request / self._targets.ttft_s, 1) / size) + 0.02, 0.9)
-        by_chance = 0.05 * np.clip(1 + (load - 1) / reach, 0, 1) ** 2
-        # Above it, the router lets the longest prompts wait, and they are fewer than their share of the work.
-        excess = np.maximum(1 - 1 / load, 0)
-        return by_chance + 0.15 * excess + 0.65 * excess**2
+
+class EncodeDemand(QueueDemand):
+    """Encode requests that arrive, times what one takes. Many requests to the model bring no image."""
+
+    def __init__(self, targets: LatencyTargets) -> None:
+        super().__init__(targets)
+        self._busy, self._finished, self._arrived, self._work = (Fading() for _ in range(4))
+        self._running = 0
+
+    def observe(self, pool: PoolObservation, now: Moment) -> None:
+        elapsed_s, busy = now.traffic.duration_s, sum(step.prefill_tokens for step in pool.steps)
+        finished = self._finished.follow(pool.finished / elapsed_s, elapsed_s, now.pace_s)
+        service_s = self._busy.follow(busy, elapsed_s, now.pace_s) / max(finished, 1 / now.pace_s)
+        arrived, self._running = pool.finished + busy + pool.backlog - self._running, busy + pool.backlog
+        rate = self._arrived.follow(arrived / elapsed_s, elapsed_s, max(self.allowed_s, 2 * service_s))
+        self.workers = max(rate, 0) * service_s
+        work = self._work.follow(self.workers, elapsed_s, 2 * now.pace_s)
+        self.seconds_per_request = min(work / max(now.requests.per_s, 1e-9), now.requests.ttft_s)
 
 
 class DecodeDemand(Demand):
@@ -141,7 +169,16 @@ class AggregatedDemand(Demand):
 
 
 DEMANDS: dict[Role, type[Demand]] = {
+    Role.ENCODE: EncodeDemand,
     Role.PREFILL: PrefillDemand,
     Role.DECODE: DecodeDemand,
     Role.AGGREGATED: AggregatedDemand,
 }
+
+
+def share_ttft(demands: Iterable[Demand], target_s: float) -> None:
+    """In proportion to the time that each stage takes, but at least a fifth."""
+    stages = [demand for demand in demands if isinstance(demand, QueueDemand)]
+    if total_s := sum(stage.seconds_per_request for stage in stages):
+        for stage in stages:
+            stage.allowed_s = target_s * max(stage.seconds_per_request / total_s, 0.2)

@@ -7,7 +7,7 @@ from orchestrator.pools import Role
 from orchestrator.scaling.allocation import Options, cheapest
 from orchestrator.scaling.averages import kept
 from orchestrator.scaling.decision import PoolDecision, Reason
-from orchestrator.scaling.demand import Moment
+from orchestrator.scaling.demand import Moment, share_ttft
 from orchestrator.scaling.goal import Bounds, LatencyTargets
 from orchestrator.scaling.misses import itl_misses, ttft_misses
 from orchestrator.scaling.observation import ModelObservation
@@ -68,6 +68,7 @@ class ModelScaler:
         for role, pool in self._pools.items():
             pool.observe(seen.pools[role], now)
             pool.backlog = 0
+        share_ttft((pool.demand for pool in self._pools.values()), self.targets.ttft_s)
         reader = next(role for role in self._pools if role.prefills)
         writer = next(role for role in self._pools if role.decodes)
         # When decode is full, prefill cannot hand its KV over, and the queue forms in front of the wrong pool.
@@ -81,7 +82,7 @@ class ModelScaler:
         self._waited_s = self._waited_s * kept(elapsed_s, now.pace_s) + backlog * elapsed_s
         explained = min(late, self._waited_s / (_WAIT_PER_MISS * self.targets.ttft_s))
         self._waited_s -= explained * _WAIT_PER_MISS * self.targets.ttft_s
-        self._misses[culprit] += explained
+        self._misses[max([culprit, *self._pools], key=lambda role: self._pools[role].backlog)] += explained
         self._misses[writer] += slow
         keep = kept(elapsed_s, _LEDGER_MEMORY * now.pace_s)
         allowed = _AIM * (1 - self.targets.attainment) * now.traffic.measured

@@ -28,6 +28,7 @@ class PoolObservation:
     kv_capacity_tokens: int | None = None  # per worker
     most_requests: int | None = None  # that one worker runs at once
     router_backlog: int = 0  # requests that the router holds back for this pool
+    finished: float = 0  # requests since the last observation; encode only
 
     @property
     def backlog(self) -> int:

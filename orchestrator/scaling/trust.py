@@ -10,7 +10,7 @@ def trusted_traffic(seen: ModelObservation) -> Traffic | None:
         return None
     numbers = [value for value in vars(seen.traffic).values() if value is not None]
     for pool in seen.pools.values():
-        numbers += [pool.router_backlog, pool.kv_capacity_tokens or 0, pool.most_requests or 0]
+        numbers += [pool.router_backlog, pool.finished, pool.kv_capacity_tokens or 0, pool.most_requests or 0]
         for step in pool.steps:
             numbers += step
     # NaN passes through a sum, and a counter that was reset shows as a negative number.

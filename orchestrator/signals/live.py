@@ -6,9 +6,10 @@ from typing import Any
 
 import aiohttp
 
-from orchestrator.pools import Serving
+from orchestrator.pools import Role, Serving
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
+from orchestrator.signals.encoders import EncoderSignals
 from orchestrator.signals.frontend import FrontendSignals
 from orchestrator.signals.workers import WorkerSignals
 
@@ -17,6 +18,7 @@ class LiveSignals:
     def __init__(self, runtime: Any, session: aiohttp.ClientSession) -> None:
         self._runtime, self._session = runtime, session
         self._frontends: dict[str, FrontendSignals] = {}
+        self._encoders: dict[str, EncoderSignals] = {}
         self._workers: dict[str, WorkerSignals] = {}
 
     async def observe(
@@ -32,7 +34,13 @@ class LiveSignals:
 
     async def _follow(self, fleet: Mapping[str, Serving]) -> None:
         self._frontends = {name: self._frontends.get(name) or FrontendSignals(self._session) for name in fleet}
-        paths = {role.endpoint(space) for model in fleet.values() for space in model.namespaces for role in model.pools}
+        self._encoders = {name: self._encoders.get(name) or EncoderSignals(self._session) for name in fleet}
+        paths = {
+            role.endpoint(space)
+            for model in fleet.values()
+            for space in model.namespaces
+            for role in model.pools.keys() - {Role.ENCODE}
+        }
         for path in self._workers.keys() - paths:
             self._workers.pop(path).close()
         for path in paths - self._workers.keys():
@@ -43,7 +51,10 @@ class LiveSignals:
         pools = {}
         for role, workers in serving.pools.items():
             pool = PoolObservation(workers, router_backlog=backlog[role])
-            for namespace in serving.namespaces:
-                pool = self._workers[role.endpoint(namespace)].added_to(pool)
+            if role is Role.ENCODE:
+                pool = await self._encoders[name].added_to(pool, serving.workers[role])
+            else:
+                for namespace in serving.namespaces:
+                    pool = self._workers[role.endpoint(namespace)].added_to(pool)
             pools[role] = pool
         return ModelObservation(pools, traffic)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from orchestrator.pools import PoolKey, Role
 from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, RouterMode, RouterQueue
@@ -90,6 +90,8 @@ class Pool(Section):
 
 
 class Pools(Section):
+    encode: Pool | None = None
+    """Workers that turn images into visual tokens, for Qwen-VL models. Left out on `mock` and in a replay."""
     prefill: Pool | None = None
     """Workers that read prompts."""
     decode: Pool | None = None
@@ -107,7 +109,7 @@ class Pools(Section):
         if not self.aggregated:
             self.prefill = self.prefill or Pool()
             self.decode = self.decode or Pool()
-        elif self.prefill or self.decode:
+        elif self.prefill or self.decode or self.encode:
             raise ValueError("use either prefill and decode, or aggregated alone")
         return self
 
@@ -144,6 +146,25 @@ class Cache(Section):
     """Disk tier."""
 
 
+def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
+    folder = _beside_spec(Path(source), info)
+    return str(folder) if info.context and (source.startswith((".", "/", "~")) or folder.is_dir()) else source
+
+
+Source = Annotated[Text, Field(min_length=1, max_length=4096), AfterValidator(_folder_or_hub_id)]
+
+
+class Vision(Section):
+    max_images: Count = 32
+    """Most images in one request."""
+    max_embeddings: Count = 4096
+    """Most embeddings in one request."""
+    split_images: bool | None = None
+    """Whether SmolVLM cuts a large image into tiles, for more detail and many more tokens. Yes, except on `cpu`."""
+    projectors: dict[str, Source] = Field(default_factory=dict)
+    """Folders or hub ids of projectors, by the name that a request's tensor has."""
+
+
 class Simulated(Section):
     gpu: Text | None = None
     """A GPU such as `l40s`, `h100` or `b200`, whose measured timings and memory are used. Needs the `timings` extra."""
@@ -166,7 +187,7 @@ class Simulated(Section):
 
 
 class Model(Section):
-    source: Annotated[Text, Field(min_length=1, max_length=4096)]
+    source: Source
     """Hub id or folder."""
     targets: Targets
     engine: Engine = Field(default_factory=Engine)
@@ -174,17 +195,19 @@ class Model(Section):
     router: Router = Field(default_factory=Router)
     cache: Cache | None = None
     """Offload of KV from the workers that read prompts. None if absent."""
+    vision: Vision = Field(default_factory=Vision)
+    """For a vision model, which is recognised without it."""
+    chat_template: SpecPath | None = None
+    """A Jinja file, instead of the model's own template."""
+    tool_call_parser: Text | None = None
+    """One of Dynamo's, such as `hermes`."""
     simulated: Simulated = Field(default_factory=Simulated)
     """The hardware that `mock`, `simulate` and `plan` pretend to be."""
 
-    @field_validator("source")
-    @classmethod
-    def _folder_or_hub_id(cls, source: str, info: ValidationInfo) -> str:
-        folder = _beside_spec(Path(source), info)
-        return str(folder) if info.context and (source.startswith((".", "/", "~")) or folder.is_dir()) else source
-
     @model_validator(mode="after")
     def _default_bounds(self) -> Self:
+        if self.engine.kind is EngineKind.MOCK:
+            self.pools.encode = None
         for pool in self.pools.by_role().values():
             if "max" not in pool.model_fields_set:
                 usual = 2 if self.engine.kind is EngineKind.CPU else pool.max

@@ -92,7 +92,9 @@ def _bounds(role: Role, pool: Pool) -> Iterator[Finding]:
 
 
 def _devices(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> Iterator[Finding]:
-    if model.engine.kind is EngineKind.GPU and shape and shape.attention_heads % pool.gpus:
+    if role is Role.ENCODE and pool.gpus > 1:
+        yield _error("an encode worker uses one GPU", "pools", role, "gpus")
+    elif model.engine.kind is EngineKind.GPU and shape and shape.attention_heads % pool.gpus:
         yield _error(f"must divide the model's {shape.attention_heads} attention heads", "pools", role, "gpus")
 
 

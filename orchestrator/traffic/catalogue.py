@@ -13,6 +13,7 @@ from orchestrator.traffic.workloads import arrivals, conversations, independent,
 
 _LONGEST_S = 86_400
 _TURNS, _THINKING_S = 8, 10
+_VISITS = 4  # of each user, with the same images
 
 # The rate over the run, from 0 to 1, as a multiple of its mean.
 ARRIVALS: dict[str, Callable[[float], float]] = {
@@ -31,12 +32,15 @@ class Shape:
     output_tokens: int
     arrivals: str | None = None
     seed: int = 0
+    images: int = 4
+    embedding_shape: tuple[int, ...] = (768,)
+    projector: str = "default"
 
 
 @dataclass(frozen=True)
 class Workload:
     requests: Callable[[Iterable[float], Shape, random.Random], Iterable[Request]]
-    messages: prompts.Messages = prompts.one_message
+    messages: Callable[[Shape], prompts.Messages] = lambda _: prompts.one_message
 
 
 def _independent(times: Iterable[float], shape: Shape, rng: random.Random) -> Iterable[Request]:
@@ -52,10 +56,19 @@ def _journeys(times: Iterable[float], shape: Shape, rng: random.Random) -> Itera
     return journeys(times, shape.input_tokens, shape.output_tokens, rng)
 
 
+def _returning(times: Iterable[float], shape: Shape, rng: random.Random) -> Iterable[Request]:
+    users = [rng.getrandbits(48) for _ in range(math.ceil(shape.rate * shape.duration_s / _VISITS))]
+    return (request._replace(block_ids=(rng.choice(users),)) for request in _independent(times, shape, rng))
+
+
 WORKLOADS = {
     **dict.fromkeys(ARRIVALS, Workload(_independent)),
-    "chat": Workload(_chat, prompts.turns),
-    "journeys": Workload(_journeys, prompts.instruction_and_log),
+    "chat": Workload(_chat, lambda _: prompts.turns),
+    "journeys": Workload(_journeys, lambda _: prompts.instruction_and_log),
+    "images": Workload(_returning, lambda shape: prompts.with_pictures(shape.images)),
+    "embeddings": Workload(
+        _returning, lambda shape: prompts.with_embeddings(shape.images, shape.embedding_shape, shape.projector)
+    ),
 }
 
 

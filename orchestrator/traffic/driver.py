@@ -1,19 +1,23 @@
 """Open-loop load: each request goes out when it is due, whether or not earlier ones have been answered."""
 
 import asyncio
+import io
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from functools import partial
 
 import aiohttp
 import msgspec
 
+from orchestrator.client import session_headers
 from orchestrator.traffic.endpoint import api_headers, api_root
 from orchestrator.traffic.prompts import Messages, one_message
 from orchestrator.traffic.request import Outcome, Request
 
+Post = Callable[[], AbstractAsyncContextManager[aiohttp.ClientResponse]]
 _LONGEST_EVENT = 10_000_000
-SESSION_HEADER = "x-dynamo-session-id"
 
 
 class _Delta(msgspec.Struct):
@@ -68,21 +72,21 @@ async def drive(
     ):
         start_s = time.monotonic()
 
-        async def send(request: Request, body: bytes) -> None:
-            record(await _stream(session, address, body, request, start_s + request.due_s))
+        async def send(request: Request, post: Post) -> None:
+            record(await _stream(post, request, start_s + request.due_s))
 
         for request in requests:
-            body = msgspec.json.encode({**options, "messages": messages(request), "max_tokens": request.output_tokens})
+            content = messages(request)
+            body = msgspec.json.encode({**options, "messages": content, "max_tokens": request.output_tokens})
+            post = partial(session.post, address, data=io.BytesIO(body), headers=session_headers(content))
             await asyncio.sleep(start_s + request.due_s - time.monotonic())
-            tasks.create_task(send(request, body))
+            tasks.create_task(send(request, post))
 
 
-async def _stream(session: aiohttp.ClientSession, url: str, body: bytes, request: Request, due_at_s: float) -> Outcome:
+async def _stream(post: Post, request: Request, due_at_s: float) -> Outcome:
     outcome = Outcome(request.due_s, request.input_tokens, lateness_s=max(time.monotonic() - due_at_s, 0))
     try:
-        async with session.post(
-            url, data=body, headers={SESSION_HEADER: request.session} if request.session else None
-        ) as response:
+        async with post() as response:
             if response.status != 200:
                 return replace(outcome, error=f"HTTP {response.status}")
             return await _read_answer(response, outcome, due_at_s)

@@ -4,6 +4,10 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from orchestrator.client import embedding_part
+from orchestrator.traffic.pictures import image_part, picture
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
 
 Messages = Callable[[Request], list[dict[str, Any]]]
@@ -45,3 +49,33 @@ def turns(request: Request) -> list[dict[str, Any]]:
 def instruction_and_log(request: Request) -> list[dict[str, Any]]:
     blocks, shared = _blocks(request), len(request.block_ids)
     return [_message("system", *blocks[:shared]), _message("user", *blocks[shared:])]
+
+
+def with_pictures(count: int) -> Messages:
+    return _with_parts(lambda seed: [image_part(picture(seed + index)) for index in range(count)])
+
+
+def with_embeddings(count: int, shape: tuple[int, ...], projector: str) -> Messages:
+    def packed(seed: int) -> list[dict[str, Any]]:
+        return [
+            embedding_part(
+                np.random.default_rng(seed).standard_normal((count, *shape), np.float32).astype(np.float16), projector
+            )
+        ]
+
+    return _with_parts(packed)
+
+
+def _with_parts(parts_of: Callable[[int], list[dict[str, Any]]]) -> Messages:
+    """A request's one block id names its user's images, which come before text that is new each time."""
+
+    def messages(request: Request) -> list[dict[str, Any]]:
+        (question,) = one_message(request._replace(block_ids=()))
+        return [
+            {
+                "role": "user",
+                "content": [*parts_of(request.block_ids[0]), {"type": "text", "text": question["content"]}],
+            }
+        ]
+
+    return messages

@@ -14,7 +14,6 @@ class Request(NamedTuple):
     output_tokens: int
     # One id per block of the prompt. Requests whose ids begin alike share that prefix; no ids, no sharing.
     block_ids: tuple[int, ...] = ()
-    session: str | None = None  # for routers that cannot see what its prompts share
 
     @property
     def blocks(self) -> int:

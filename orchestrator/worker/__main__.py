@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from . import dynamo_hooks
 from .cache_server import cache_server, share_metrics
@@ -20,6 +21,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("program", choices=["frontend", "mocker", "vllm"])
     parser.add_argument("--file", action="append", default=[], metavar="FLAG=TEXT", help="pass TEXT as a file")
     parser.add_argument("--fetch", metavar="HUB_ID", help="download this model, and pass its folder instead")
+    parser.add_argument("--vision", type=json.loads, help="settings for a vision model, as JSON")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
     parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
@@ -40,6 +42,16 @@ def _as_file_argument(assignment: str) -> str:
     return f"--{flag}=/proc/self/fd/{descriptor}"
 
 
+def _set_up_vision(settings: dict[str, Any]) -> None:
+    from .vision.setup import vision_of
+
+    if vision := vision_of(Path(dynamo_hooks.argument("model")), settings):
+        from .vision.requests import install
+
+        sys.argv[1:1] = vision.arguments  # first, so that the spec's own arguments win
+        install(vision)
+
+
 def main() -> None:
     split = sys.argv.index("--")
     options = parse_options(sys.argv[1:split])
@@ -56,6 +68,7 @@ def main() -> None:
     if options.program == "mocker":
         dynamo_hooks.run_mocker(drain)
         return
+    _set_up_vision(options.vision)
     with ExitStack() as stack:
         if options.cache_server:
             files = None

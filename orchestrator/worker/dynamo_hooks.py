@@ -13,7 +13,7 @@ def run_frontend(drain_timeout_s: float) -> None:
     from dynamo.frontend import main as program
 
     async def leave(runtime: Any) -> None:
-        await first_tokens_sent(_argument("http-host"), _argument("http-port"), drain_timeout_s)
+        await first_tokens_sent(argument("http-host"), argument("http-port"), drain_timeout_s)
         runtime.shutdown()
 
     program.graceful_shutdown = leave
@@ -35,7 +35,7 @@ def run_mocker(drain: Drain) -> None:
     from dynamo.common.utils import graceful_shutdown
     from dynamo.mocker import main as program
 
-    path = _argument("endpoint")
+    path = argument("endpoint")
 
     async def leave(runtimes: list[Any]) -> None:
         await asyncio.gather(
@@ -52,5 +52,5 @@ def run_mocker(drain: Drain) -> None:
     program.main()
 
 
-def _argument(flag: str) -> str:
+def argument(flag: str) -> str:
     return next(word for word in sys.argv if word.startswith(f"--{flag}=")).partition("=")[2]

@@ -80,7 +80,7 @@ def test_the_highest_rate_that_holds_is_found(tmp_path):
 
 @pytest.mark.parametrize("name", ["chat", "journeys"])
 def test_a_workloads_prompts_share_what_it_says_they_share(name):
-    first, *later = map(WORKLOADS[name].messages, requests_of(name, Shape(1, 60, 2000, 10)))
+    first, *later = map(WORKLOADS[name].messages(shape := Shape(1, 60, 2000, 10)), requests_of(name, shape))
     continued = [messages for messages in later if messages[0] == first[0]]
     assert continued and all(messages[-1]["role"] == "user" and messages != first for messages in continued)
     assert (len(continued) == len(later)) == (name == "journeys")

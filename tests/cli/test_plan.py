@@ -23,7 +23,7 @@ def test_the_search_finds_the_cheapest_cell_without_trying_them_all(guess):
         return Trial(sizes, holds, holds, 0, 0, 0, 0, 0, 0, {})
 
     best = cheapest_split(attempt, dict(zip((P, D), guess, strict=True)), {P: Bounds(1, 48), D: Bounds(1, 48)})
-    assert best.pools == {P: 12, D: 5} and len(tried) < 30
+    assert best.pools == {P: 12, D: 5} and len(tried) < 32
 
 
 def plan(folder, *arguments, **keys):

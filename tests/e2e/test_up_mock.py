@@ -96,3 +96,16 @@ def test_nothing_outlives_a_killed_supervisor(tmp_path):
         up.process.kill()
         wait_for(lambda: not marked_processes(up.mark), 10)
         assert not scratch.exists()
+
+
+def test_a_session_stays_on_its_prefill_worker_and_survives_its_leaving(tmp_path):
+    def worker():
+        answer = ask(up.url, fresh_prompt(100), headers={"x-dynamo-session-id": "one"})
+        return answer.nvext["worker_id"]["prefill_worker_id"]
+
+    with running(write_spec(tmp_path, engine=MOCK, pools={"prefill": {"min": 3, "max": 3}})) as up:
+        (first,) = {worker() for _ in range(10)}
+        name = next(name for name in up.workers("prefill") if up.worker_id(name) == first)
+        up.signal(name, signal.SIGTERM)
+        up.wait_for(lambda: f"{name} ended" in up.output())
+        assert worker() != first

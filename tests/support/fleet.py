@@ -61,9 +61,9 @@ class Fleet:
             self.now_s += 1
             rates = rate if isinstance(rate, dict) else dict.fromkeys(self.goal.targets, rate)
             seen = {model: distort(self._serve(model, rates[model])) for model in self.goal.targets}
-            began_s = time.perf_counter()
+            began_s = time.thread_time()
             self.decision = self.policy.decide(Observation(self.now_s, seen))
-            self.decision_times_s.append(time.perf_counter() - began_s)
+            self.decision_times_s.append(time.thread_time() - began_s)
             for key, pool in self.pools.items():
                 pool.resize(self.decision[key].desired, self.now_s, self.startup_s)
             sizes.append(self.sizes(next(iter(seen))))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.names import FRONTEND, Release
@@ -100,8 +101,10 @@ def blueprint_of(document: Document, release: Release) -> Blueprint:
         if simulated and simulated.gpu:
             place = document.locate(("models", name, "simulated", "gpu"))
             raise InputError(f"{place}: mock pods cannot use this; mount a file and set simulated.profile")
-        paths = {
-            ("source",): Path(model.source) if model.source.startswith((".", "~")) else None,
+        paths: dict[tuple[str, ...], Any] = {
+            ("source",): _relative(model.source),
+            **{("vision", "projectors", key): _relative(source) for key, source in model.vision.projectors.items()},
+            ("chatTemplate",): model.chat_template,
             ("cache", "disk", "path"): model.cache and model.cache.disk and model.cache.disk.path,
             ("simulated", "profile"): simulated and simulated.profile,
         }
@@ -110,3 +113,7 @@ def blueprint_of(document: Document, release: Release) -> Blueprint:
                 raise InputError(f"{document.locate(('models', name, *key))}: in a pod, a path must start with /")
     models = {name: model_objects(release, checked.spec, name) for name in checked.spec.models}
     return Blueprint(checked.spec, models, checked.remarks)
+
+
+def _relative(source: str) -> Path | None:
+    return Path(source) if source.startswith((".", "~")) else None

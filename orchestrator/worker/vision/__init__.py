@@ -1,0 +1,1 @@
+"""Images and projected embeddings, inside a vLLM worker."""

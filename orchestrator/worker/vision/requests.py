@@ -1,0 +1,79 @@
+"""Extends Dynamo's handling of media, which is private, with embeddings, limits, and errors that name the item."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from dynamo.llm.exceptions import InvalidArgument
+from dynamo.vllm import handlers
+from dynamo.vllm.multimodal_utils import request_processor as upstream
+
+from .embeddings import URL_PREFIX, project_part
+from .prompt import PromptBuilder
+from .setup import Vision
+
+_BUILT = "trimtab_prompt"
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the image loader's errors have no common base
+        raise InvalidArgument(f"{what}: {str(error)[:300]}") from None
+
+
+def install(vision: Vision) -> None:
+    class Media(upstream.VllmMultimodalRequestProcessor):  # type: ignore[misc]
+        @cached_property
+        def _builder(self) -> PromptBuilder:
+            assert vision.family
+            return PromptBuilder(self.engine_client.vllm_config.model_config, vision.family)
+
+        async def prepare_input(self, request: dict[str, Any], *arguments: Any) -> Any:
+            # A client's ids would become cache keys, and so give it the KV of another's image.
+            request = request | {"multi_modal_uuids": None}
+            media = request.get("multi_modal_data") or {}
+            urls = [item.get("Url") or "" for item in media.get("image_url", ())]
+            pictures = [index for index, url in enumerate(urls) if not url.startswith(URL_PREFIX)]
+            if len(pictures) > vision.most_images:
+                raise InvalidArgument(
+                    f"image {pictures[vision.most_images] + 1}: at most {vision.most_images} are allowed"
+                )
+            if len(pictures) < len(urls):
+                if len(media) > 1:
+                    raise InvalidArgument("embeddings mix with images and text only")
+                return upstream.PreparedMultimodalInput(
+                    request | {_BUILT: await self._mixed(request, urls)}, None, None
+                )
+            try:
+                return await super().prepare_input(request, *arguments)
+            except Exception:
+                for index in pictures:
+                    await self._picture(request, urls, index)
+                raise
+
+        def build_tokens_prompt(self, request: dict[str, Any], *arguments: Any) -> Any:
+            return request.get(_BUILT) or super().build_tokens_prompt(request, *arguments)
+
+        async def _picture(self, request: dict[str, Any], urls: list[str], index: int) -> Any:
+            with _blaming(f"image {index + 1}"):
+                scope = upstream.image_cache_scope_from_request(request)
+                return await self.image_loader.load_image(urls[index], cache_scope=scope)
+
+        async def _mixed(self, request: dict[str, Any], urls: list[str]) -> dict[str, Any]:
+            """Decode workers do this too: their cache needs the same keys, and a preempted request the tokens."""
+            parts, room = [], vision.most_embeddings
+            for index, url in enumerate(urls):
+                if not url.startswith(URL_PREFIX):
+                    parts.append(await self._picture(request, urls, index))
+                    continue
+                with _blaming(f"image {index + 1}, an embedding"):
+                    parts.append(await asyncio.to_thread(project_part, url, vision.projectors, room))
+                room -= len(parts[-1].keys)
+            with _blaming("the images"):
+                return self._builder.build(request["token_ids"], parts, upstream.get_mm_processor_kwargs(request))
+
+    handlers.VllmMultimodalRequestProcessor = Media

@@ -1,0 +1,67 @@
+"""A tiny random Qwen2-VL on the real CPU engine, through encode, prefill and decode pools."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import httpx
+import numpy as np
+import pytest
+
+from orchestrator.client import embedding_part
+from orchestrator.traffic.pictures import QUESTION, image_part, picture
+from tests.support.client import metric
+from tests.support.deployment import running
+from tests.support.specs import write_spec
+from tests.support.vision import ENGINE, ask_about, make_assets, unseen_picture
+
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, cpu_python):
+    folder = tmp_path_factory.mktemp("qwen")
+    make_assets(cpu_python, "qwen", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def up(folder):
+    pools = {"encode": {}, "prefill": {"max": 1}, "decode": {"max": 1}}
+    with running(
+        write_spec(folder, source="./model", engine=ENGINE, pools=pools, vision={"projectors": {"same": "./same"}})
+    ) as up:
+        yield up
+
+
+def logprobs(up, part):
+    messages = [{"role": "user", "content": [part, {"type": "text", "text": QUESTION}]}]
+    body = {"model": "m", "messages": messages, "max_tokens": 4, "temperature": 0, "logprobs": True, "top_logprobs": 1}
+    answer = httpx.post(f"{up.url}/v1/chat/completions", json=body, timeout=120)
+    assert answer.is_success, answer.text
+    return [token["logprob"] for token in answer.json()["choices"][0]["logprobs"]["content"]]
+
+
+def test_three_pools_match_transformers(up, folder):
+    expected = pytest.approx(json.loads((folder / "logprobs.json").read_text()), abs=0.01)
+    assert logprobs(up, unseen_picture(0)) == expected
+    assert metric(up.port_url("encode-0"), "dynamo_component_requests_total", dynamo_endpoint="generate") >= 1
+    assert logprobs(up, embedding_part(np.load(folder / "tokens.npy"))) == expected
+    assert logprobs(up, unseen_picture(1)) != expected
+
+
+def test_the_encode_pool_grows_under_a_burst_of_images(up):
+    enough, seeds = threading.Event(), count()
+
+    def keep_asking():
+        while not enough.is_set():
+            ask_about(up.url, [image_part(picture(next(seeds), side=896))], 1)
+
+    with ThreadPoolExecutor(4) as threads:
+        load = [threads.submit(keep_asking) for _ in range(4)]
+        try:
+            up.wait_for(lambda: "encode 1 → 2" in up.output() or any(thread.done() for thread in load), 180)
+        finally:
+            enough.set()
+    assert [thread.result() for thread in load] and len(up.workers("encode", None)) == 2
