@@ -52,7 +52,8 @@ def main(folder):
             }
             (pixels_s, answers), (full_s, same), (compact_s, _) = seen.values()
             print(
-                f"  full {pixels_s / full_s:.1f}x lower, same answers: {answers == same}; compact {pixels_s / compact_s:.0f}x"
+                f"  full {pixels_s / full_s:.1f}x lower, same answers: {answers == same};",
+                f"compact {pixels_s / compact_s:.0f}x lower",
             )
         measure(
             up,

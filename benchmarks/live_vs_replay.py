@@ -32,7 +32,7 @@ def live(spec, requests):
 
     async def play(supervisor):
         before = supervisor.gpu_hours()
-        await drive(supervisor.url("m"), "m", requests, outcomes.append)
+        await drive(supervisor.url, "m", requests, outcomes.append)
         gpu_hours.append(supervisor.gpu_hours() - before)
 
     serve(checked, Options(logs=spec.parent / "logs"), play)

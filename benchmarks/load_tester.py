@@ -10,7 +10,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from orchestrator.worker.download import download
-from tests.support.deployment import TRIMTAB, running
+from tests.support.deployment import TRIMTAB, marked_processes, running
 from tests.support.specs import SMALL_MODEL, linear_profile, write_spec
 
 RATE, DURATION_S, PROMPT, ANSWER = 3, 40, 1000, 50
@@ -52,7 +52,10 @@ def main(folder):
         for name, theirs in zip(("ttft", "itl"), aiperf(up.url, folder), strict=True):
             median = ours[f"{name}_p50_ms"]
             print(f"mock, median {name.upper()}: bench {median:.1f} ms, AIPerf {theirs:.1f} ms, {median / theirs:.3f}x")
-        one_core = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+        core, *others = os.sched_getaffinity(0)
+        for thread in (thread for process in marked_processes(up.mark) for thread in process.threads()):
+            os.sched_setaffinity(thread.id, others)
+        one_core = ("taskset", "-c", str(core))
         many = ("--workload=steady", "--rate=30", "--duration=45s", "--input-tokens=20", "--output-tokens=450")
         result = bench(up.url, folder, *many, prefix=one_core)
     streams = 30 * 450 * result["itl_p50_ms"] / 1000

@@ -63,3 +63,4 @@ class Serving:
     frontends: list[str]  # base URLs
     pools: dict[Role, WorkerCounts]
     workers: dict[Role, list[Worker]]  # the ready ones
+    public_name: str  # under which its frontends count requests

@@ -11,4 +11,5 @@ kubernetes:
     podMonitor: false
     alerts: false
     dashboard: false
+    namespace: monitoring
     labels: {}

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import bench, check, control, demo, plan, render, simulate, up
+from orchestrator.cli import bench, check, control, demo, plan, render, rollout, simulate, up
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
@@ -16,8 +16,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate, plan.plan, bench.bench)
-_CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume)
-for command in (*_COMMANDS, *_CONTROL_COMMANDS):
+_CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume, control.purge)
+for command in (*_COMMANDS, *_CONTROL_COMMANDS, rollout.rollout):
     app.command()(command)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import uvloop
+
 from orchestrator.backends.timeline import Change, History
 from orchestrator.cli.terminal import Interruption, live_view, say
 from orchestrator.control.api.client import ControlClient
@@ -71,7 +73,7 @@ class BenchSession:
             if following:
                 following.cancel()
 
-        interruption.run(main)
+        interruption.run(main, uvloop.run)
         outcomes.sort(key=lambda outcome: outcome.due_s)
         notes = ["stopped early; the requests that were under way are left out"] if self.was_interrupted else []
         gpu_hours, history = (pools.gpu_hours, pools.history) if pools else (None, History())

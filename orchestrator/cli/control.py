@@ -90,6 +90,20 @@ def resume(controller: ControllerAddress = CONTROLLER, ca: Authority = None, as_
     _command("Resume", controller, ca, as_json=as_json)
 
 
+def purge(
+    model: ModelChoice = None, controller: ControllerAddress = CONTROLLER, ca: Authority = None, as_json: Json = False
+) -> None:
+    """Empty the disk and RAM tiers of the running workers."""
+    from orchestrator.cli.terminal import print_json, results
+    from orchestrator.control.api.client import ControlClient
+
+    purged = ControlClient(controller, ca).call("Purge", 620, model=model)
+    if as_json:
+        print_json(purged)
+    else:
+        results.print(f"{purged['workers']} workers deleted {purged['files']:,} files")
+
+
 def _command(method: str, controller: str, ca: Path | None, *, as_json: bool, **fields: Any) -> None:
     from orchestrator.control.api.client import ControlClient
 

@@ -61,7 +61,7 @@ class Scene:
         start_s = self._start_s = time.monotonic()
         gpu_hours_before = supervisor.gpu_hours()
         try:
-            await drive(supervisor.url(_MODEL), _MODEL, requests, self._outcomes.append)
+            await drive(supervisor.url, _MODEL, requests, self._outcomes.append)
         finally:
             history = supervisor.narrator.history.counted_from(start_s)
             targets = targets_of(supervisor.setup.spec.models[_MODEL])

@@ -84,7 +84,7 @@ class Interruption:
     def __init__(self, notice: str) -> None:
         self._asked, self._notice = asyncio.Event(), notice
 
-    def run(self, main: Callable[[], Awaitable[None]]) -> None:
+    def run(self, main: Callable[[], Awaitable[None]], loop_runner: Callable[..., None] = asyncio.run) -> None:
         async def guarded() -> None:
             task = asyncio.current_task()
             assert task
@@ -94,7 +94,7 @@ class Interruption:
             await main()
 
         try:
-            asyncio.run(guarded())
+            loop_runner(guarded())
         except asyncio.CancelledError:
             raise TrimtabError("Stopped at once") from None
 

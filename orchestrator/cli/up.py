@@ -11,8 +11,10 @@ from orchestrator.cli.options import Engine, EnginePython, SpecFile
 def up(
     spec: SpecFile,
     engine: Engine = None,
-    port: Annotated[int, typer.Option(min=0, max=65_000, help="The first model's port. 0 picks a free one.")] = 8000,
-    host: Annotated[str, typer.Option(help="Address to listen on. The API asks for no key.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_000, help="The API's port. 0 picks a free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="Address to listen on. Without `gateway.keysFile` the API asks for no key.")
+    ] = "127.0.0.1",
     logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder for the processes' logs.")] = None,
     engine_python: EnginePython = None,
     advisory: Annotated[bool, typer.Option("--advisory", help="Decide and show, but resize nothing.")] = False,
@@ -30,6 +32,8 @@ def up(
     from orchestrator.cli.serving import serve
     from orchestrator.cli.terminal import results
     from orchestrator.control.api.server import Door
+    from orchestrator.control.keys import read_keys
+    from orchestrator.errors import InputError
     from orchestrator.spec.load import load_spec
 
     async def announce_and_wait(supervisor: Supervisor) -> None:
@@ -38,11 +42,16 @@ def up(
         for name, model in supervisor.setup.spec.models.items():
             kind = model.engine.kind
             note = "; timing is simulated and the text is meaningless" if kind == "mock" else ""
-            results.print(f"Serving {name} at {supervisor.url(name)}/v1 ({kind} engine{note})", soft_wrap=True)
+            name = f"{model.variant_of}, from {name}," if model.variant_of else name
+            results.print(f"Serving {name} at {supervisor.url}/v1 ({kind} engine{note})", soft_wrap=True)
         await asyncio.Event().wait()
 
     checked = load_spec(spec, engine)
     checked.spec.advisory |= advisory
+    if (gateway := checked.spec.gateway) and gateway.has_keys:
+        if not gateway.keys_file:
+            raise InputError("gateway.keysSecret: on one machine the keys come from keysFile")
+        read_keys(gateway.keys_file)
     Door(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
     control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute())
     serve(checked, Options(host, port, logs, engine_python, control), announce_and_wait)

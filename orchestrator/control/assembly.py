@@ -11,19 +11,19 @@ from dynamo.runtime import DistributedRuntime
 from orchestrator.backends.base import Backend
 from orchestrator.control.api.server import Door, serve_api
 from orchestrator.control.api.service import ControlService
-from orchestrator.control.loop import Controller
+from orchestrator.control.loop import Controller, FeedGateway
 from orchestrator.signals.live import LiveSignals
 
 _SCRAPE_TIMEOUT_S = 3
 
 
 @asynccontextmanager
-async def controller_of(backend: Backend, door: Door) -> AsyncIterator[Controller]:
+async def controller_of(backend: Backend, door: Door, feed_gateway: FeedGateway | None) -> AsyncIterator[Controller]:
     runtime = DistributedRuntime(asyncio.get_running_loop(), os.environ["DYN_DISCOVERY_BACKEND"], "tcp")
     try:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_SCRAPE_TIMEOUT_S)) as session:
             with closing(LiveSignals(runtime, session)) as signals:
-                controller = Controller(backend, signals)
+                controller = Controller(backend, signals, feed_gateway)
                 async with serve_api(ControlService(controller, session), door):
                     yield controller
     finally:

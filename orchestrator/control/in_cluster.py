@@ -12,12 +12,16 @@ from kubernetes import client, config
 
 from orchestrator.backends.kubernetes.api import Api
 from orchestrator.backends.kubernetes.backend import KubernetesBackend
+from orchestrator.backends.kubernetes.gateway import XDS_PORT
 from orchestrator.backends.kubernetes.lease import RENEW_S, Lease
 from orchestrator.backends.kubernetes.names import Release
+from orchestrator.backends.kubernetes.pods import HTTP_PORT
 from orchestrator.backends.probes import Probes
 from orchestrator.control.api.server import Door
 from orchestrator.control.assembly import controller_of
+from orchestrator.control.gateway import GatewayFeed
 from orchestrator.control.metrics import serve_metrics
+from orchestrator.control.xds import serve_discovery
 
 CONTROL_PORT, METRICS_PORT = 9000, 9090
 
@@ -37,10 +41,12 @@ async def main(release: Release) -> None:
     door = Door("::", CONTROL_PORT, os.environ["TRIMTAB_TOKEN"].strip(), Path(tls) if tls else None)
     ending = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
-    async with aiohttp.ClientSession() as session:
+    keys = os.environ.get("TRIMTAB_KEYS")
+    async with aiohttp.ClientSession() as session, serve_discovery(f"[::]:{XDS_PORT}", door.token) as discovery:
+        feed = GatewayFeed(discovery, "0.0.0.0", HTTP_PORT, Path(keys) if keys else None)
         backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
         async with (
-            controller_of(backend, door) as controller,
+            controller_of(backend, door, feed.update) as controller,
             serve_metrics(controller, METRICS_PORT),
             asyncio.TaskGroup() as tasks,
         ):

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,17 @@ async def main(settings: dict[str, Any]) -> None:
     door = Door(
         settings["host"], settings["port"], os.environ.get("TRIMTAB_TOKEN"), settings["tls"] and Path(settings["tls"])
     )
-    async with (
-        connect(Path(settings["socket"]), Spec.model_validate_json(settings["spec"])) as backend,
-        controller_of(backend, door) as controller,
-    ):
+    spec, feed = Spec.model_validate_json(settings["spec"]), None
+    async with AsyncExitStack() as stack:
+        backend = await stack.enter_async_context(connect(Path(settings["socket"]), spec))
+        if spec.gateway:
+            from orchestrator.control.gateway import GatewayFeed  # Envoy's types take a second to load
+            from orchestrator.control.xds import serve_discovery
+
+            place = settings["gateway"]
+            discovery = await stack.enter_async_context(serve_discovery(f"unix:{place['xds']}", None))
+            feed = GatewayFeed(discovery, place["host"], place["port"], spec.gateway.keys_file).update
+        controller = await stack.enter_async_context(controller_of(backend, door, feed))
         await controller.run()
 
 

@@ -23,6 +23,7 @@ _OF_MODELS = {  # metric: field of the status, and help
     "attainment_estimate": ("attainment_estimate", "Estimated share of recent requests that met both targets"),
     "attainment_target": ("attainment_target", "The attainment target"),
     "cached_share": ("cached_share", "Share of recent prompt tokens that came from a cache"),
+    "traffic_share": ("share", "This variant's share of its public name's requests"),
     "revisions": ("revisions", "More than one during an upgrade"),
 }
 

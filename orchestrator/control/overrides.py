@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from orchestrator.control.rollout import Rollout
 from orchestrator.errors import InputError
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason
@@ -27,6 +28,7 @@ class Pin:
 class Overrides:
     pins: tuple[Pin, ...] = ()
     is_paused: bool = False
+    rollouts: tuple[Rollout, ...] = ()
     format: int = 1
 
     @classmethod

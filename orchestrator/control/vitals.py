@@ -1,6 +1,8 @@
 """A model's last minute, for people to look at."""
 
+import operator
 from collections import defaultdict
+from typing import NamedTuple
 
 from orchestrator.pools import Role
 from orchestrator.scaling.averages import Fading, kept
@@ -13,9 +15,19 @@ _MEMORY_S = 20
 _STALE_WEIGHT = 0.05  # what one request weighs after a minute
 
 
+class Counts(NamedTuple):
+    arrived: float = 0
+    answered: float = 0
+    missed: float = 0  # an estimate
+    failed: float = 0
+
+    def since(self, earlier: "Counts") -> "Counts":
+        return Counts(*map(operator.sub, self, earlier))
+
+
 class Vitals:
     def __init__(self) -> None:
-        self.answered = self.missed = self.failed = 0.0  # since this controller began; `missed` is an estimate
+        self.counts = Counts()  # since this controller began
         self._means: dict[str, Fading] = defaultdict(Fading)
 
     def add(self, seen: ModelObservation, targets: LatencyTargets) -> None:
@@ -25,9 +37,9 @@ class Vitals:
         missed = min(
             ttft_misses(traffic, targets.ttft_s, 0) + itl_misses(traffic, targets.itl_s, steps), traffic.measured
         )
-        self.answered += traffic.measured
-        self.missed += missed
-        self.failed += traffic.failed
+        self.counts = Counts(
+            *map(operator.add, self.counts, (traffic.arrivals, traffic.measured, missed, traffic.failed))
+        )
         ended = traffic.measured + traffic.failed
         samples = {
             "requests_per_s": (traffic.arrivals / traffic.duration_s, traffic.duration_s),

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.spec.choices import RouterMode
+from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.model import Model
 from router.kv import RouterSettings
 
@@ -28,6 +29,11 @@ class Site:
     model_path: str  # a folder or a hub id
     address: str  # where the other processes reach this one
     discovery: Mapping[str, str]
+    gateway: Gateway | None = None
+
+    @property
+    def public_name(self) -> str:
+        return self.model.variant_of or self.name
 
     @property
     def router(self) -> RouterSettings:

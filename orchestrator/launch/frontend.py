@@ -1,5 +1,7 @@
 """Dynamo's frontend: the OpenAI API and the router."""
 
+import math
+
 from orchestrator.launch.command import Command, Site, entry_point
 
 _BUCKETS_PER_DOUBLING = 2
@@ -19,6 +21,10 @@ def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = Fals
         # the idle ones at once, and the others when their streams end.
         "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": "0",
     }
+    if site.gateway:
+        # Outside clients could otherwise choose their workers and their priority, in the body or by header.
+        environment["DYN_DISABLE_FRONTEND_NVEXT"] = "1"
+        environment["DYN_HTTP_BODY_LIMIT_MB"] = str(math.ceil(site.gateway.max_body / 2**20))
     policy = site.router.queue_policy()
     options = [f"--drain-timeout={site.model.engine.drain_timeout}"]
     options += ["--file", f"router-policy-config={policy}"] if policy else []

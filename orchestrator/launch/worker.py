@@ -90,7 +90,7 @@ def _mocker(site: Site, role: Role, shape: ModelShape | None, options: list[str]
             *arguments,
             f"--endpoint=dyn://{role.endpoint(site.namespace)}",
             f"--model-path={site.model_path}",
-            f"--model-name={site.name}",
+            f"--model-name={site.public_name}",
             f"--kv-bytes-per-token={engine['kv_transfer_bytes_per_token']}",
         ],
     )
@@ -102,7 +102,7 @@ def _vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     devices = site.model.pools.by_role()[role].gpus if on_gpu else 1
     settings = {
         "model": site.model_path,
-        "served-model-name": site.name,
+        "served-model-name": site.public_name,
         "block-size": engine.block_size,
         "max-model-len": engine.max_model_len,
         "dtype": engine.dtype,
@@ -191,6 +191,7 @@ def _cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
             f"--disk-folder={cache.disk.path / quote(site.name, safe='')}",
             f"--disk-keep-bytes={int(tiers.disk_bytes * EVICTION_WATERMARK)}",
             f"--disk-layout={_disk_layout(site, role)}",
+            *([f"--disk-retention={cache.disk.retention}"] if cache.disk.retention else []),
         ]
     return options
 

@@ -40,6 +40,10 @@ def _vitals(model: Mapping[str, Any]) -> Iterator[str]:
         yield "hits so far: " + ", ".join(
             f"{tier} {hits[tier]:.0%}" for tier in ("engine", "RAM", "disk") if tier in hits
         )
+    if model["share"] < 1 or "rollout" in model:
+        yield f"{model['share']:.0%} of the requests for {model['public_name']}"
+    if "rollout" in model:
+        yield model["rollout"]["text"]
     if model["revisions"] > 1:
         yield "upgrading"
 

@@ -56,6 +56,9 @@ class ModelScaler:
             self._plan(seen, now, bounds)
         return {role: self._size(role, seen, now, bounds[role]) for role in self._pools}
 
+    def expected_load(self, role: Role) -> float:
+        return self._pools[role].outlook.expected if role in self._pools else 0
+
     def _startup_s(self, role: Role) -> float:
         learned = (pool.startup.learned_s for pool in (self._pools[role], *self._pools.values()))
         return next((seconds for seconds in learned if seconds is not None), _USUAL_STARTUP_S)

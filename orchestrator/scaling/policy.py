@@ -30,6 +30,10 @@ class Policy:
             is_same = name in known and (known[name].targets, known[name].roles) == (targets, roles)
             self._models[name] = known[name] if is_same else ModelScaler(targets, roles)
 
+    def expected_load(self, key: PoolKey) -> float:
+        """In workers."""
+        return self._models[key.model].expected_load(key.role) if key.model in self._models else 0
+
     def decide(self, observation: Observation) -> Decision:
         decision, workers = {}, {}
         for name, scaler in self._models.items():

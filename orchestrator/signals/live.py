@@ -47,7 +47,7 @@ class LiveSignals:
             self._workers[path] = await WorkerSignals.subscribe(self._runtime.endpoint(path))
 
     async def _observe(self, name: str, serving: Serving, targets: LatencyTargets, now_s: float) -> ModelObservation:
-        traffic, backlog = await self._frontends[name].read(serving.frontends, name, targets, now_s)
+        traffic, backlog = await self._frontends[name].read(serving.frontends, serving.public_name, targets, now_s)
         pools = {}
         for role, workers in serving.pools.items():
             pool = PoolObservation(workers, router_backlog=backlog[role])

@@ -74,6 +74,8 @@ class Monitoring(Section):
     """Make a PrometheusRule."""
     dashboard: bool = False
     """Make a ConfigMap that Grafana's sidecar loads."""
+    namespace: str = "monitoring"
+    """Prometheus's. Behind a gateway, only it may reach the frontends."""
     labels: dict[str, Text] = Field(default_factory=dict)
     """Labels by which your Prometheus selects the first two."""
 

@@ -8,18 +8,14 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from orchestrator.pools import PoolKey, Role
 from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, RouterMode, RouterQueue
+from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.kubernetes import Kubernetes, Pod
-from orchestrator.spec.section import Count, Environment, Section, Text, Whole
-from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share
+from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
+from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share, Weight
 
 MOST_WORKERS = 10_000
 
 
-def _beside_spec(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context["folder"], path.expanduser()) if info.context else path
-
-
-SpecPath = Annotated[Path, AfterValidator(_beside_spec)]
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 
 
@@ -133,6 +129,8 @@ class Disk(Section):
     """Folder on a fast disk. Each worker takes a subfolder."""
     compression: Compression = Compression.NONE
     """`fp8` halves the files. It is lossy: answers can change after a disk hit."""
+    retention: PositiveSeconds | None = None
+    """Files are deleted this long after they were written."""
     volume: DiskVolume = DiskVolume.EMPTY_DIR
     """Kubernetes only: what is mounted at `path`. `hostPath` is that folder of the node; `claim` is one per pod."""
     storage_class: str | None = None
@@ -147,7 +145,7 @@ class Cache(Section):
 
 
 def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
-    folder = _beside_spec(Path(source), info)
+    folder = beside_spec(Path(source), info)
     return str(folder) if info.context and (source.startswith((".", "/", "~")) or folder.is_dir()) else source
 
 
@@ -190,6 +188,10 @@ class Model(Section):
     source: Source
     """Hub id or folder."""
     targets: Targets
+    variant_of: str | None = None
+    """Another model, under whose name this one answers."""
+    weight: Weight = 0
+    """A variant's share of that name's requests, like `10%`."""
     engine: Engine = Field(default_factory=Engine)
     pools: Pools = Field(default_factory=Pools)
     router: Router = Field(default_factory=Router)
@@ -235,12 +237,36 @@ class Spec(Section):
     """Most GPUs in use at once, over all models. Starting and draining workers count."""
     models: Annotated[dict[ModelName, Model], Field(min_length=1)]
     """The models, by the name that clients ask for."""
+    gateway: Gateway | None = None
+    """One address before all models. There is one whenever there are several."""
     advisory: bool = False
     """Decide and show, but resize nothing. Pins still apply."""
     kubernetes: Kubernetes = Field(default_factory=Kubernetes)
     """Kubernetes only."""
     helm_global: dict[str, Any] = Field({}, alias="global")
     """Reserved by Helm, and ignored."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gateway_when_named_or_needed(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("gateway") is not None:
+            return data
+        has_several = isinstance(data.get("models"), dict) and len(data["models"]) > 1
+        return data | {"gateway": {}} if has_several or "gateway" in data else data
+
+    def public_name(self, model: str) -> str:
+        return self.models[model].variant_of or model
+
+    def shares(self) -> dict[str, dict[str, float]]:
+        """Each public name's models, with their shares of its requests."""
+        shares = {name: {name: 1.0} for name, model in self.models.items() if not model.variant_of}
+        for name, model in self.models.items():
+            if model.variant_of:
+                shares[model.variant_of][name] = model.weight
+                shares[model.variant_of][model.variant_of] = max(
+                    shares[model.variant_of][model.variant_of] - model.weight, 0
+                )
+        return shares
 
     def pools(self) -> Iterator[tuple[PoolKey, Pool]]:
         for name, model in self.models.items():

@@ -41,6 +41,7 @@ def _warning(message: str, *path: str) -> Finding:
 
 def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Finding]:
     yield from _budget(spec)
+    yield from _variants(spec)
     for name, model in spec.models.items():
         for finding in _model(model, shapes[name]):
             yield Finding(finding.severity, ("models", name, *finding.path), finding.message)
@@ -54,6 +55,17 @@ def _budget(spec: Spec) -> Iterator[Finding]:
         yield _error(f"the pools' minimums need {least} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
     elif budget and initial > budget:
         yield _error(f"the pools start on {initial} GPUs, but the budget is {budget}; lower an `initial`", "gpuBudget")
+
+
+def _variants(spec: Spec) -> Iterator[Finding]:
+    bases = [name for name, model in spec.models.items() if not model.variant_of]
+    for name, model in spec.models.items():
+        if model.variant_of and model.variant_of not in bases:
+            yield _error(f"name a model that is no variant itself: {', '.join(bases)}", "models", name, "variantOf")
+        elif model.weight and not model.variant_of:
+            yield _error("only a variant has a weight; its base gets the rest", "models", name, "weight")
+        elif sum(other.weight for other in spec.models.values() if other.variant_of == name) > 1 + 1e-9:
+            yield _error("the weights of its variants add up to more than 100%", "models", name)
 
 
 def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:

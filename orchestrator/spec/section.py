@@ -1,9 +1,19 @@
 """What all sections of the spec have in common."""
 
 import difflib
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
@@ -50,3 +60,10 @@ Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema({"type": ["strin
 Whole = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_not_boolean)]
 Environment = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text]
+
+
+def beside_spec(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context["folder"], path.expanduser()) if info.context else path
+
+
+SpecPath = Annotated[Path, AfterValidator(beside_spec)]

@@ -70,3 +70,6 @@ Seconds = Annotated[
 Share = Annotated[
     float, Field(gt=0, lt=1), BeforeValidator(_parse_share), WithJsonSchema({"type": ["number", "string"]})
 ]
+Weight = Annotated[
+    float, Field(ge=0, le=1), BeforeValidator(_parse_share), WithJsonSchema({"type": ["number", "string"]})
+]

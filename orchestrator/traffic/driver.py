@@ -59,10 +59,13 @@ async def drive(
     messages: Messages = one_message,
     silence_s: float = 120,
     forces_length: bool = True,
+    keeps_connections: bool = True,
 ) -> None:
     timeout = aiohttp.ClientTimeout(sock_connect=min(silence_s, 30), sock_read=silence_s)
     # Idle connections go before a server's own timeout of a few seconds could cut one that is being reused.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    connector = aiohttp.TCPConnector(
+        limit=0, keepalive_timeout=2 if keeps_connections else None, force_close=not keeps_connections
+    )
     address = f"{api_root(url)}/chat/completions"
     options = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
     options |= {"ignore_eos": True} if forces_length else {}

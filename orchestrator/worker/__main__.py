@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import dynamo_hooks
-from .cache_server import cache_server, share_metrics
+from .cache_server import cache_server, serve_stats
 from .disk_slot import DiskSlot
 from .download import download
 from .drain import Drain
@@ -31,6 +31,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--disk-folder", type=Path)
     parser.add_argument("--disk-keep-bytes", type=int)
     parser.add_argument("--disk-layout")
+    parser.add_argument("--disk-retention", type=float)
     return parser.parse_args(words)
 
 
@@ -71,12 +72,15 @@ def main() -> None:
     _set_up_vision(options.vision)
     with ExitStack() as stack:
         if options.cache_server:
-            files = None
+            slot = None
             if options.disk_folder:
-                slot = DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes)
-                files = stack.enter_context(slot).files
-            stack.enter_context(cache_server(options.cache_server, options.cache_http_port, files))
-            share_metrics(options.cache_http_port, options.cache_stats_port)
+                slot = stack.enter_context(
+                    DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes, options.disk_retention)
+                )
+            stack.enter_context(
+                cache_server(options.cache_server, options.cache_http_port, slot.files if slot else None)
+            )
+            serve_stats(options.cache_http_port, options.cache_stats_port, lambda: slot.expire() if slot else 0)
         dynamo_hooks.run_vllm(drain)
 
 

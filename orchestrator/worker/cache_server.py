@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -34,14 +34,25 @@ def cache_server(arguments: list[str], http_port: int, folder: Path | None) -> I
         server.wait()
 
 
-def share_metrics(http_port: int, stats_port: int) -> None:
-    """The server's own API can run scripts, so it stays on loopback and only its metrics are passed on."""
+def serve_stats(http_port: int, stats_port: int, purge_disk: Callable[[], int]) -> None:
+    """The server's own API can run scripts, so it stays on loopback. This offers its metrics, and a purge."""
 
-    class Metrics(http.server.BaseHTTPRequestHandler):
+    def ask(method: str, path: str) -> bytes:
+        with closing(http.client.HTTPConnection("127.0.0.1", http_port, timeout=60)) as connection:
+            connection.request(method, path)
+            if (answer := connection.getresponse()).status != http.client.OK:
+                raise OSError(f"LMCache answered {path} with {answer.status}")
+            return answer.read()
+
+    class Stats(http.server.BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            with closing(http.client.HTTPConnection("127.0.0.1", http_port, timeout=5)) as connection:
-                connection.request("GET", "/metrics")
-                page = connection.getresponse().read()
+            self._answer(ask("GET", "/metrics"))
+
+        def do_POST(self) -> None:
+            ask("POST", "/cache/clear")
+            self._answer(b"%d" % purge_disk())
+
+        def _answer(self, page: bytes) -> None:
             self.send_response(http.client.OK)
             self.send_header("Content-Type", "text/plain; charset=utf-8")
             self.end_headers()
@@ -53,7 +64,7 @@ def share_metrics(http_port: int, stats_port: int) -> None:
     class Server(http.server.ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in os.environ["DYN_SYSTEM_HOST"] else socket.AF_INET
 
-    server = Server((os.environ["DYN_SYSTEM_HOST"], stats_port), Metrics)
+    server = Server((os.environ["DYN_SYSTEM_HOST"], stats_port), Stats)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 

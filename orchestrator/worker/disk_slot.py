@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Self, TextIO
 
 _LEAST_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 600
 _PAUSE_PER_SCAN = 20  # so that scanning a huge folder takes a twentieth of a core
 
 
 class DiskSlot:
-    def __init__(self, parent: Path, layout: str, keep_bytes: int) -> None:
+    def __init__(self, parent: Path, layout: str, keep_bytes: int, retention_s: float | None = None) -> None:
+        self._parent, self._retention_s = parent, retention_s
         folder, self._lock = _claim_folder(parent)
         self.files = folder / "kv"
         self.files.mkdir(exist_ok=True)
@@ -35,6 +37,8 @@ class DiskSlot:
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._keep_making_room, daemon=True).start()
+        if self._retention_s:
+            threading.Thread(target=self._keep_expiring, args=(self._retention_s,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,6 +47,21 @@ class DiskSlot:
 
     def make_room(self) -> None:
         self._drop_inherited(down_to=self._keep_bytes)
+
+    def expire(self, age_s: float = 0) -> int:
+        """Deletes the files that are older, also in the slots of workers that have left. Returns their number."""
+        deleted, latest_s = 0, time.time() - age_s
+        for file in self._parent.glob("slot-*/kv/*"):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime <= latest_s:
+                    file.unlink()
+                    deleted += 1
+        return deleted
+
+    def _keep_expiring(self, retention_s: float) -> None:
+        self.expire(retention_s)
+        while not self._closed.wait(min(retention_s / 10, _LONGEST_PAUSE_S)):
+            self.expire(retention_s)
 
     def _keep_making_room(self) -> None:
         pause_s = _LEAST_PAUSE_S

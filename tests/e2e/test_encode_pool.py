@@ -44,10 +44,11 @@ def logprobs(up, part):
 
 
 def test_three_pools_match_transformers(up, folder):
-    expected = pytest.approx(json.loads((folder / "logprobs.json").read_text()), abs=0.01)
+    exact = json.loads((folder / "logprobs.json").read_text())
+    expected = pytest.approx(exact, abs=0.03)  # the encode worker rounds to 16 bits
     assert logprobs(up, unseen_picture(0)) == expected
     assert metric(up.port_url("encode-0"), "dynamo_component_requests_total", dynamo_endpoint="generate") >= 1
-    assert logprobs(up, embedding_part(np.load(folder / "tokens.npy"))) == expected
+    assert logprobs(up, embedding_part(np.load(folder / "tokens.npy"))) == pytest.approx(exact, abs=0.002)
     assert logprobs(up, unseen_picture(1)) != expected
 
 

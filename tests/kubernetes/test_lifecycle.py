@@ -90,7 +90,7 @@ def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_reque
         names = [found["metadata"]["name"] for found in release.items("deployments", component="decode")]
         return old["metadata"]["name"] not in names and [ready(release, role) for role in ROLES] == [2, 2]
 
-    with load(release.url(), 1.5, 300, 100) as outcomes:
+    with load(release.url(), 1.5, 300, 100, keeps_connections=False) as outcomes:
         release.install(values)
         release.wait_for(is_done, 400)
     assert not errors(outcomes)

@@ -1,6 +1,7 @@
 import os
 
 from orchestrator.worker.disk_slot import DiskSlot
+from tests.support.waiting import wait_for
 
 
 def store(slot, *names):
@@ -36,3 +37,12 @@ def test_kv_of_another_layout_is_dropped(tmp_path):
         store(slot, "kv")
     with DiskSlot(tmp_path, "b", 1000) as slot:
         assert stored(slot) == []
+
+
+def test_files_past_their_retention_go_also_from_the_slot_of_a_worker_that_has_left(tmp_path):
+    with DiskSlot(tmp_path, "a", 1000) as first, DiskSlot(tmp_path, "a", 1000) as second:
+        store(second, "old")
+        (first.files / "new").touch()
+    with DiskSlot(tmp_path, "a", 1000, retention_s=3600) as slot:
+        wait_for(lambda: not stored(second), 10)
+        assert stored(slot) == ["new"] and slot.expire() == 1

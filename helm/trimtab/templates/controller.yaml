@@ -1,4 +1,5 @@
 {{- $controller := .Values.kubernetes.controller }}
+{{- $keys := (.Values.gateway | default dict).keysSecret }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -48,7 +49,11 @@ spec:
             {{- if $controller.tlsSecret }}
             - {name: TRIMTAB_TLS, value: /run/trimtab/tls}
             {{- end }}
+            {{- if $keys }}
+            - {name: TRIMTAB_KEYS, value: /run/trimtab/keys}
+            {{- end }}
           ports:
+            - {name: xds, containerPort: 9001}
             - {name: control, containerPort: 9000}
             - {name: metrics, containerPort: 9090}
           readinessProbe: {httpGet: {path: /ready, port: 9090}, periodSeconds: 2, timeoutSeconds: 5}
@@ -64,7 +69,13 @@ spec:
             {{- if $controller.tlsSecret }}
             - {name: tls, mountPath: /run/trimtab/tls, readOnly: true}
             {{- end }}
+            {{- if $keys }}
+            - {name: keys, mountPath: /run/trimtab/keys, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $keys }}
+        - {name: keys, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- with $controller.tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
@@ -80,3 +91,4 @@ spec:
     trimtab.dev/leader: "true"
   ports:
     - {name: control, port: 9000, appProtocol: grpc}
+    - {name: xds, port: 9001, appProtocol: grpc}

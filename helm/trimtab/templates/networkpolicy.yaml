@@ -25,5 +25,12 @@ spec:
   policyTypes: [Ingress]
   ingress:
     # By name, so that each is open only on the pods that have it.
-    - ports: [{port: http}, {port: control}, {port: metrics}]
+    - ports: [{port: gateway}, {port: control}, {port: metrics}]
+    - ports: [{port: http}]
+      {{- if or (hasKey .Values "gateway") (gt (len .Values.models) 1) }}
+      # The frontends ask for no key.
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote .Values.kubernetes.monitoring.namespace }}}
+      {{- end }}
 {{- end }}

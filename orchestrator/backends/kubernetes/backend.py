@@ -12,7 +12,8 @@ from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.lease import Lease
 from orchestrator.backends.kubernetes.mirror import Mirror
-from orchestrator.backends.kubernetes.objects import Blueprint, bare_object
+from orchestrator.backends.kubernetes.objects import Blueprint
+from orchestrator.backends.kubernetes.parts import bare_object
 from orchestrator.backends.kubernetes.pools import carry_out, serving_of, side_of
 from orchestrator.backends.kubernetes.revisions import GPUS, Revision, gather
 from orchestrator.backends.kubernetes.specs import Specs
@@ -47,7 +48,7 @@ class KubernetesBackend:
         fleet, problems = {}, {"spec": self._specs.problem} if self._specs.problem else {}
         for name, objects in blueprint.models.items():
             revisions = self._running[objects.base]
-            fleet[name] = serving_of(blueprint.spec.models[name], objects, revisions)
+            fleet[name] = serving_of(blueprint.spec.public_name(name), blueprint.spec.models[name], objects, revisions)
             troubles = (group.trouble() for revision in revisions.values() for group in revision.values())
             if trouble := self._stuck.get(name) or next(filter(None, troubles), None):
                 problems[f"model {name}"] = trouble
@@ -115,7 +116,7 @@ class KubernetesBackend:
         self._wear_the_leaders_label()
         bodies = blueprint.objects()
         for body in bodies:
-            if body["kind"] != "Deployment":
+            if names.REVISION not in body["metadata"]["labels"]:
                 self._writer.ensure(body)
         for kind in ("Service", "PodDisruptionBudget", "Deployment"):
             wanted = {body["metadata"]["name"] for body in bodies if body["kind"] == kind}

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.kubernetes import names
+from orchestrator.backends.kubernetes.gateway import gateway_objects
 from orchestrator.backends.kubernetes.names import FRONTEND, Release
+from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
 from orchestrator.backends.kubernetes.pods import DISCOVERY, HTTP_PORT, POD_IP, PORTS, frontend_pod, worker_pod
 from orchestrator.errors import InputError
 from orchestrator.launch.command import Site
@@ -32,7 +34,7 @@ class ModelObjects:
 def model_objects(release: Release, spec: Spec, name: str) -> ModelObjects:
     model, settings, base = spec.models[name], spec.kubernetes, release.base(name)
     pools = model.pools.by_role()
-    site = Site(name, model, "", model.source, POD_IP, DISCOVERY)
+    site = Site(name, model, "", model.source, POD_IP, DISCOVERY, spec.gateway)
     # Any change to any worker makes a new revision of all pools, so that old and new workers never pair.
     revision = names.digest([worker_pod(release, site, role, settings) for role in pools])
     site = replace(site, namespace=names.dynamo_namespace(base, revision))
@@ -57,45 +59,22 @@ def model_objects(release: Release, spec: Spec, name: str) -> ModelObjects:
     return ModelObjects(base, revision, deployments, [front, discovery, *budgets])
 
 
-def deployment(release: Release, name: str, labels: dict[str, str], template: Native, replicas: int) -> Native:
-    spec = {
-        "replicas": replicas,
-        "revisionHistoryLimit": 1,
-        "selector": {"matchLabels": labels},
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
-        "template": template | {"metadata": template["metadata"] | {"labels": labels}},
-    }
-    return bare_object(release, "apps/v1", "Deployment", name, labels) | {"spec": spec}
-
-
-def service(release: Release, name: str, labels: dict[str, str], port_name: str, port: int) -> Native:
-    spec = {"selector": labels, "ports": [{"name": port_name, "port": port}]}
-    return bare_object(release, "v1", "Service", name, labels) | {"spec": spec}
-
-
-def disruption_budget(release: Release, name: str, labels: dict[str, str]) -> Native:
-    spec = {"selector": {"matchLabels": labels}, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
-    return bare_object(release, "policy/v1", "PodDisruptionBudget", name, labels) | {"spec": spec}
-
-
-def bare_object(release: Release, api_version: str, kind: str, name: str, labels: dict[str, str]) -> Native:
-    metadata = {"name": name, "namespace": release.namespace, "labels": labels | {names.MANAGED_BY: "trimtab"}}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
-
-
 @dataclass(frozen=True)
 class Blueprint:
     spec: Spec
     models: dict[str, ModelObjects]
+    gateway: list[Native]
     remarks: list[str]
 
     def objects(self) -> list[Native]:
-        return [body for model in self.models.values() for body in model.all()]
+        return [*(body for model in self.models.values() for body in model.all()), *self.gateway]
 
 
 def blueprint_of(document: Document, release: Release) -> Blueprint:
     # Without the models' configurations: whether the hub answers must never decide what a pod looks like.
     checked = check_document(document, None)
+    if (gateway := checked.spec.gateway) and gateway.keys_file and not gateway.keys_secret:
+        raise InputError(f"{document.locate(('gateway', 'keysFile'))}: on Kubernetes the keys come from keysSecret")
     for name, model in checked.spec.models.items():
         simulated = model.simulated if model.engine.kind is EngineKind.MOCK else None
         if simulated and simulated.gpu:
@@ -112,7 +91,7 @@ def blueprint_of(document: Document, release: Release) -> Blueprint:
             if path and not path.is_absolute():
                 raise InputError(f"{document.locate(('models', name, *key))}: in a pod, a path must start with /")
     models = {name: model_objects(release, checked.spec, name) for name in checked.spec.models}
-    return Blueprint(checked.spec, models, checked.remarks)
+    return Blueprint(checked.spec, models, gateway_objects(release, checked.spec), checked.remarks)
 
 
 def _relative(source: str) -> Path | None:

@@ -25,7 +25,7 @@ GPU = "nvidia.com/gpu"
 _MODELS = "/var/cache/models"
 _PROBE_S = 2
 _EXIT_S = 30
-_LEAVE_SERVICE_S = 5  # proxies go on sending to a pod for a moment after it begins to terminate
+LEAVE_SERVICE_S = 5  # proxies go on sending to a pod for a moment after it begins to terminate
 _POD_FIELDS = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid"}
 
 
@@ -74,7 +74,7 @@ def worker_pod(release: Release, site: Site, role: Role, settings: Kubernetes) -
 def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
     command = frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
     # /health is fine long before a frontend has found its workers, and until then it would answer 404.
-    has_model = {"httpGet": {"path": f"/v1/models/{quote(site.name)}", "port": HTTP_PORT}}
+    has_model = {"httpGet": {"path": f"/v1/models/{quote(site.public_name)}", "port": HTTP_PORT}}
     container = _dynamo_container(site, command, settings) | {
         "ports": [{"name": "http", "containerPort": HTTP_PORT}],
         "startupProbe": has_model | _probe_for(settings.startup_timeout),
@@ -84,9 +84,9 @@ def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
             "timeoutSeconds": 5,
         },
         "livenessProbe": {"httpGet": {"path": "/live", "port": HTTP_PORT}, "timeoutSeconds": 5, "failureThreshold": 6},
-        "lifecycle": {"preStop": {"sleep": {"seconds": _LEAVE_SERVICE_S}}},
+        "lifecycle": {"preStop": {"sleep": {"seconds": LEAVE_SERVICE_S}}},
     }
-    grace_s = _LEAVE_SERVICE_S + site.model.engine.drain_timeout + _EXIT_S
+    grace_s = LEAVE_SERVICE_S + site.model.engine.drain_timeout + _EXIT_S
     return pod_template(
         release, Workload(container, grace_s, {"cpu": "1", "memory": "4Gi"}), settings.frontend.pod, settings
     )

@@ -24,7 +24,7 @@ def pod_url(pod: Native, port: int) -> str:
     return f"http://[{pod['ip']}]:{port}" if ":" in pod["ip"] else f"http://{pod['ip']}:{port}"
 
 
-def serving_of(model: Model, objects: ModelObjects, revisions: Mapping[str, Revision]) -> Serving:
+def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions: Mapping[str, Revision]) -> Serving:
     """The policy sees one pool per role. What an upgrade runs beyond its size counts as draining."""
     pools, workers = {}, {}
     for role, pool in model.pools.by_role().items():
@@ -48,7 +48,9 @@ def serving_of(model: Model, objects: ModelObjects, revisions: Mapping[str, Revi
             for pod in group.ready()
         ]
     frontends = [pod_url(pod, HTTP_PORT) for revision in revisions.values() for pod in revision[FRONTEND].ready()]
-    return Serving([names.dynamo_namespace(objects.base, name) for name in revisions], frontends, pools, workers)
+    return Serving(
+        [names.dynamo_namespace(objects.base, name) for name in revisions], frontends, pools, workers, public_name
+    )
 
 
 def side_of(revision: Revision, wanted: Mapping[Role, int], gpus: Mapping[str, int] | None = None) -> Side:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.mirror import Mirror
-from orchestrator.backends.kubernetes.objects import bare_object
+from orchestrator.backends.kubernetes.parts import bare_object
 from orchestrator.spec.kubernetes import Native
 
 _APPLIED = "trimtab.dev/applied"

@@ -21,6 +21,7 @@ from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.shape import ModelShape
+from router.gateway import bootstrap
 
 _EXIT_S = 30  # what a drained process gets to shut its engine down
 # The first would have torch compiled anew at every start; the others would mix our packages into the engine's.
@@ -37,6 +38,7 @@ _NOT_INHERITED = (
 class Programs:
     def __init__(self, scratch: Path, pythons: Mapping[EngineKind, Path], probes: Probes) -> None:
         self.socket = scratch / "supervisor.sock"
+        self._xds_socket = scratch / "xds.sock"
         self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery")}
         self._scratch, self._pythons, self._probes = scratch, pythons, probes
         shutil.copytree(Path(orchestrator.worker.__file__).parent, scratch / "path" / WORKER_PACKAGE)
@@ -52,9 +54,15 @@ class Programs:
         command = worker_command(site, role, worker.ports, shape)
         return self._in_engine(site, command, partial(self._probes.healthy, worker.url), visible)
 
+    def gateway(self, envoy: Path, url: str) -> Program:
+        config = json.dumps(bootstrap({"pipe": {"path": str(self._xds_socket)}}, None, None))
+        argv = [str(envoy), "--disable-hot-restart", "--concurrency", "2", "--config-yaml", config]
+        return Program(argv, os.environ, partial(self._probes.healthy, url), _EXIT_S)
+
     def controller(self, setup: Setup) -> Program:
         control, file = setup.control, self._scratch / "controller.json"
         settings = {"spec": setup.spec.to_json(), "socket": self.socket, **asdict(control)}
+        settings["gateway"] = {"xds": self._xds_socket, "host": setup.listen_host, "port": setup.port}
         file.write_text(json.dumps(settings, default=str))
         argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(file)]
         environment = os.environ | dynamo_environment(LOOPBACK, self.discovery)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from platformdirs import user_log_path
 
-from orchestrator.backends.local.engine_env import engine_python, given_python
+from orchestrator.backends.local.engine_env import engine_python, envoy_program, given_python
 from orchestrator.backends.local.host import LOOPBACK, Host, available_memory, claim_free_port, claim_port, find_gpus
 from orchestrator.backends.local.model_files import model_folder
 from orchestrator.backends.local.preflight import fit_to_host
@@ -32,7 +32,7 @@ class ControlOptions:
 @dataclass(frozen=True)
 class Options:
     host: str = LOOPBACK
-    port: int = 0  # of the first model; the others follow it. 0 picks free ones
+    port: int = 0  # 0 picks a free one
     logs: Path | None = None
     engine_python: Path | None = None
     control: ControlOptions = field(default_factory=ControlOptions)
@@ -44,7 +44,9 @@ class Setup:
     spec: Spec  # fitted to this machine
     host: Host
     listen_host: str
-    ports: dict[str, int]
+    port: int
+    ports: dict[str, int]  # of each model's frontend
+    envoy: Path | None
     control: ControlOptions  # with its port
     folders: dict[str, Path]
     pythons: dict[EngineKind, Path]
@@ -61,16 +63,28 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
     kinds = {model.engine.kind for model in models.values()}
     given = options.engine_python and given_python(options.engine_python)
     with ExitStack() as claims:
-        ports = {
-            name: claim_port(options.host, options.port + index, claims) if options.port else claim_free_port(claims)
-            for index, name in enumerate(models)
-        }
+        port = claim_port(options.host, options.port, claims) if options.port else claim_free_port(claims)
+        ports = {name: claim_free_port(claims) if checked.spec.gateway else port for name in models}
         control = replace(options.control, port=_control_port(options, claims))
         host = Host(find_gpus() if EngineKind.GPU in kinds else [], available_memory())
         spec = fit_to_host(checked, host, say)
         folders = {name: model_folder(name, model, say) for name, model in models.items()}
         pythons = {kind: given or engine_python(kind, say) for kind in kinds}
-        yield Setup(checked, spec, host, options.host, ports, control, folders, pythons, _log_folder(options.logs), say)
+        envoy = envoy_program(say) if spec.gateway else None
+        yield Setup(
+            checked,
+            spec,
+            host,
+            options.host,
+            port,
+            ports,
+            envoy,
+            control,
+            folders,
+            pythons,
+            _log_folder(options.logs),
+            say,
+        )
 
 
 def _control_port(options: Options, claims: ExitStack) -> int:

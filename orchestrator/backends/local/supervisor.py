@@ -37,12 +37,21 @@ class Supervisor:
         self._sites: dict[str, Site] = {}
         self._frontends: dict[str, Child] = {}
         self._controller = Child("controller", self._surroundings)
+        self._gateways = [Child("gateway", self._surroundings)] if setup.envoy else []
         self.narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
         self._stopping = False
         self._stored: str | None = None
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
         for index, (name, model) in enumerate(setup.spec.models.items()):
-            site = Site(name, model, f"trimtab{index}", str(setup.folders[name]), LOOPBACK, programs.discovery)
+            site = Site(
+                name,
+                model,
+                f"trimtab{index}",
+                str(setup.folders[name]),
+                LOOPBACK,
+                programs.discovery,
+                setup.spec.gateway,
+            )
             prefix = f"{re.sub(r'[^A-Za-z0-9.-]', '_', name)}-{index}-" if len(setup.spec.models) > 1 else ""
             self._sites[name] = site
             self._frontends[name] = Child(f"{prefix}frontend", self._surroundings)
@@ -54,11 +63,12 @@ class Supervisor:
                 )
                 self.pools[key] = Pool(recipe, setup.host, probes, self._surroundings, tasks)
 
-    def url(self, model: str) -> str:
-        return f"http://{address(self.setup.listen_host, self.setup.ports[model])}"
+    @property
+    def url(self) -> str:
+        return f"http://{address(self.setup.listen_host, self.setup.port)}"
 
     def children(self) -> list[Child]:
-        return [self._controller, *self._frontends.values(), *self._workers()]
+        return [self._controller, *self._gateways, *self._frontends.values(), *self._workers()]
 
     def gpu_hours(self) -> float:
         return (self._gpu_seconds + self._gpus * (time.monotonic() - self._counted_s)) / 3600
@@ -66,24 +76,29 @@ class Supervisor:
     async def start(self) -> None:
         """Returns once every model answers."""
         for name, frontend in self._frontends.items():
-            listen = (self.setup.listen_host, self.setup.ports[name])
-            self._tasks.create_task(frontend.run(self._programs.frontend(self._sites[name], *listen, self.url(name))))
+            listen = self._frontend_address(name)
+            self._tasks.create_task(
+                frontend.run(self._programs.frontend(self._sites[name], *listen, self._frontend_url(name)))
+            )
         for key, pool in self.setup.spec.pools():
             await self.pools[key].resize(pool.initial_size)
         await _until(lambda: all(child.state is State.READY for child in [*self._frontends.values(), *self._workers()]))
         for name in self._sites:
-            while not await self._probes.lists_a_model(self.url(name)):
+            while not await self._probes.lists_a_model(self._frontend_url(name)):
                 await asyncio.sleep(_POLL_S)
-        self._surroundings.serving.set()
         self.narrator.begin(time.monotonic())
         self._tasks.create_task(self._controller.run(self._programs.controller(self.setup)))
-        await _until(lambda: self._controller.state is State.READY)
+        for gateway in self._gateways:
+            assert self.setup.envoy
+            self._tasks.create_task(gateway.run(self._programs.gateway(self.setup.envoy, self.url)))
+        await _until(lambda: all(child.state is State.READY for child in [self._controller, *self._gateways]))
+        self._surroundings.serving.set()
 
     async def stop(self) -> None:
-        """Frontends go first: the requests that they still hold need workers."""
+        """Frontends go first: the requests that they still hold need workers, and the gateway."""
         self._stopping = True
         await _drain([self._controller, *self._frontends.values()])
-        await _drain(self._workers())
+        await _drain([*self._gateways, *self._workers()])
 
     async def look(self) -> Situation:
         fleet = {}
@@ -91,7 +106,11 @@ class Supervisor:
             pools = {key.role: pool for key, pool in self.pools.items() if key.model == name}
             counts = {role: pool.counts() for role, pool in pools.items()}
             fleet[name] = Serving(
-                [site.namespace], [self.url(name)], counts, {role: pool.ready() for role, pool in pools.items()}
+                [site.namespace],
+                [self._frontend_url(name)],
+                counts,
+                {role: pool.ready() for role, pool in pools.items()},
+                site.public_name,
             )
         return Situation(self.setup.spec, fleet, self._stored)
 
@@ -108,6 +127,12 @@ class Supervisor:
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         self.setup.say(text)
+
+    def _frontend_address(self, model: str) -> tuple[str, int]:
+        return LOOPBACK if self._gateways else self.setup.listen_host, self.setup.ports[model]
+
+    def _frontend_url(self, model: str) -> str:
+        return f"http://{address(*self._frontend_address(model))}"
 
     def _workers(self) -> list[WorkerProcess]:
         return [worker for pool in self.pools.values() for worker in pool.workers]

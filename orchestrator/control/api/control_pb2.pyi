@@ -47,6 +47,42 @@ class ResumeRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class RolloutRequest(_message.Message):
+    __slots__ = ("variant", "steps", "hold_s", "abort")
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    HOLD_S_FIELD_NUMBER: _ClassVar[int]
+    ABORT_FIELD_NUMBER: _ClassVar[int]
+    variant: str
+    steps: _containers.RepeatedScalarFieldContainer[float]
+    hold_s: float
+    abort: bool
+    def __init__(self, variant: _Optional[str] = ..., steps: _Optional[_Iterable[float]] = ..., hold_s: _Optional[float] = ..., abort: bool = ...) -> None: ...
+
+class PurgeRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class Purged(_message.Message):
+    __slots__ = ("workers", "files")
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    workers: int
+    files: int
+    def __init__(self, workers: _Optional[int] = ..., files: _Optional[int] = ...) -> None: ...
+
+class RolloutStatus(_message.Message):
+    __slots__ = ("phase", "is_running", "text")
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    IS_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    phase: str
+    is_running: bool
+    text: str
+    def __init__(self, phase: _Optional[str] = ..., is_running: bool = ..., text: _Optional[str] = ...) -> None: ...
+
 class Status(_message.Message):
     __slots__ = ("time_s", "mode", "gpus", "gpu_budget", "models", "decisions", "problems")
     class ModelsEntry(_message.Message):
@@ -73,7 +109,7 @@ class Status(_message.Message):
     def __init__(self, time_s: _Optional[float] = ..., mode: _Optional[str] = ..., gpus: _Optional[int] = ..., gpu_budget: _Optional[int] = ..., models: _Optional[_Mapping[str, ModelStatus]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("engine", "ttft_target_s", "itl_target_s", "attainment_target", "requests_per_s", "ttft_s", "itl_s", "attainment_estimate", "cached_share", "cache_hits", "revisions", "pools")
+    __slots__ = ("engine", "ttft_target_s", "itl_target_s", "attainment_target", "requests_per_s", "ttft_s", "itl_s", "attainment_estimate", "cached_share", "cache_hits", "revisions", "pools", "public_name", "share", "rollout")
     class CacheHitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -100,6 +136,9 @@ class ModelStatus(_message.Message):
     CACHE_HITS_FIELD_NUMBER: _ClassVar[int]
     REVISIONS_FIELD_NUMBER: _ClassVar[int]
     POOLS_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_NAME_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     engine: str
     ttft_target_s: float
     itl_target_s: float
@@ -112,7 +151,10 @@ class ModelStatus(_message.Message):
     cache_hits: _containers.ScalarMap[str, float]
     revisions: int
     pools: _containers.MessageMap[str, PoolStatus]
-    def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ...) -> None: ...
+    public_name: str
+    share: float
+    rollout: RolloutStatus
+    def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ..., public_name: _Optional[str] = ..., share: _Optional[float] = ..., rollout: _Optional[_Union[RolloutStatus, _Mapping]] = ...) -> None: ...
 
 class PoolStatus(_message.Message):
     __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin")

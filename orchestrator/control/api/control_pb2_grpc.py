@@ -61,6 +61,16 @@ class ControlStub(object):
                 request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.ResumeRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Status.FromString,
                 _registered_method=True)
+        self.Rollout = channel.unary_unary(
+                '/trimtab.v1.Control/Rollout',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.RolloutRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Status.FromString,
+                _registered_method=True)
+        self.Purge = channel.unary_unary(
+                '/trimtab.v1.Control/Purge',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.PurgeRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Purged.FromString,
+                _registered_method=True)
 
 
 class ControlServicer(object):
@@ -98,6 +108,18 @@ class ControlServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Rollout(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Purge(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -125,6 +147,16 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Resume,
                     request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.ResumeRequest.FromString,
                     response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Status.SerializeToString,
+            ),
+            'Rollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rollout,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.RolloutRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Status.SerializeToString,
+            ),
+            'Purge': grpc.unary_unary_rpc_method_handler(
+                    servicer.Purge,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.PurgeRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Purged.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -264,6 +296,60 @@ class Control(object):
             '/trimtab.v1.Control/Resume',
             orchestrator_dot_control_dot_api_dot_control__pb2.ResumeRequest.SerializeToString,
             orchestrator_dot_control_dot_api_dot_control__pb2.Status.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/Rollout',
+            orchestrator_dot_control_dot_api_dot_control__pb2.RolloutRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Status.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Purge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/Purge',
+            orchestrator_dot_control_dot_api_dot_control__pb2.PurgeRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Purged.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,7 +45,7 @@ class Door:
             raise InputError(f"{error.filename}: {error.strerror}") from None
 
 
-class _TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     def __init__(self, token: str) -> None:
         self._expected = f"Bearer {token}".encode()
 
@@ -63,7 +63,7 @@ class _TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 async def serve_api(service: object, door: Door) -> AsyncIterator[None]:
     door.check()
     server = grpc.aio.server(
-        interceptors=[_TokenCheck(door.token)] if door.token else [], options=[("grpc.so_reuseport", 0)]
+        interceptors=[TokenCheck(door.token)] if door.token else [], options=[("grpc.so_reuseport", 0)]
     )
     control_pb2_grpc.add_ControlServicer_to_server(service, server)  # type: ignore[no-untyped-call]
     health_service = health.aio.HealthServicer()

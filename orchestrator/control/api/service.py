@@ -1,5 +1,6 @@
 """What each call of the control API does."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -13,12 +14,15 @@ from orchestrator.backends.base import Situation
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
+from orchestrator.control.rollouts import abort, start
 from orchestrator.control.status import status_of
 from orchestrator.errors import InputError, TrimtabError
-from orchestrator.pools import Role
+from orchestrator.pools import Role, Worker
 from orchestrator.signals.cache_hits import cache_hit_shares
 from orchestrator.spec.goal import goal_of
 from orchestrator.spec.model import Spec
+
+_PURGE_TIMEOUT = aiohttp.ClientTimeout(total=600)
 
 
 class ControlService:
@@ -66,6 +70,38 @@ class ControlService:
 
     async def Resume(self, _: messages.ResumeRequest, context: Any) -> messages.Status:
         return await self._command(lambda overrides, _: replace(overrides, is_paused=False), "Resumed", context)
+
+    async def Rollout(self, request: messages.RolloutRequest, context: Any) -> messages.Status:
+        def change(overrides: Overrides, situation: Situation) -> Overrides:
+            if request.abort:
+                return replace(overrides, rollouts=abort(overrides.rollouts, request.variant))
+            plan = tuple(request.steps), request.hold_s, time.time()
+            rollouts = start(overrides.rollouts, situation.spec, request.variant, *plan)
+            return replace(overrides, rollouts=rollouts)
+
+        return await self._command(
+            change, f"The rollout of {request.variant} {'is aborted' if request.abort else 'begins'}", context
+        )
+
+    async def Purge(self, request: messages.PurgeRequest, context: Any) -> messages.Purged:
+        fleet = self._controller.situation.fleet if self._controller.situation else {}
+        chosen = [serving for name, serving in fleet.items() if request.model in ("", name)]
+        workers = [
+            worker for serving in chosen for pool in serving.workers.values() for worker in pool if worker.cache_url
+        ]
+        if not workers:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "No running worker of that model has a cache")
+
+        async def purge(worker: Worker) -> int:
+            async with self._session.post(
+                f"{worker.cache_url}/purge", timeout=_PURGE_TIMEOUT, raise_for_status=True
+            ) as answer:
+                return int(await answer.text())
+
+        counts = await asyncio.gather(*map(purge, workers), return_exceptions=True)
+        if failed := [worker.name for worker, count in zip(workers, counts, strict=True) if not isinstance(count, int)]:
+            await context.abort(grpc.StatusCode.ABORTED, f"{', '.join(failed)} did not purge; the others did")
+        return messages.Purged(workers=len(workers), files=sum(count for count in counts if isinstance(count, int)))
 
     async def _command(
         self, change: Callable[[Overrides, Situation], Overrides], news: str, context: Any

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -58,9 +59,10 @@ class PodProcess(threading.Thread):
                 started = started or self._passes("startupProbe")
                 self._report(started and self._passes("readinessProbe"))
                 self._write_secrets()
-        self.node.stopping.wait(
-            self.container.get("lifecycle", {}).get("preStop", {}).get("sleep", {}).get("seconds", 0)
-        )
+        before_stop = self.container.get("lifecycle", {}).get("preStop", {})
+        self.node.stopping.wait(before_stop.get("sleep", {}).get("seconds", 0))
+        if "exec" in before_stop and not self.node.stopping.is_set():
+            subprocess.run(before_stop["exec"]["command"], capture_output=True)
         self.send(signal.SIGTERM)
         deadline_s = time.monotonic() + self.pod["spec"]["terminationGracePeriodSeconds"]
         while self.process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
@@ -86,7 +88,10 @@ class PodProcess(threading.Thread):
         mounts = [f"mount --bind {self.folder}/run /run", f"mount --bind {self.node.hosts} /etc/hosts"]
         if self.container.get("securityContext", {}).get("readOnlyRootFilesystem"):
             mounts.append("mount -o remount,bind,ro /")
-        command = shlex.join(word.replace("$$", "$") for word in self.container["command"])
+        command = shlex.join(
+            re.sub(r"\$(\$|\((\w+)\))", lambda m: environment.get(m[2], "$"), word)
+            for word in self.container["command"]
+        )
         script = " && ".join([*mounts, f"exec {command}"])
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
@@ -127,6 +132,8 @@ class PodProcess(threading.Thread):
     def _write(self, mount_path, files):
         folder = self.folder / mount_path.lstrip("/")
         folder.mkdir(parents=True, exist_ok=True)
+        for stale in {file.name for file in folder.iterdir()} - files.keys():
+            (folder / stale).unlink()
         for name, text in files.items():
             (self.folder / "draft").write_text(text)
             (self.folder / "draft").replace(folder / name)

@@ -10,6 +10,8 @@ import rattler
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
+from orchestrator.backends.local.engine_env import envoy_program
+
 PACKAGES = ["kubernetes-server=1.34", "kubernetes-helm=4.2", "etcd"]
 
 
@@ -32,4 +34,8 @@ def build_images(folder):
     environment = os.environ | {"PATH": path, "UV_REFRESH_PACKAGE": "trimtab"}
     subprocess.run(["sh", "docker/install-controller.sh", folder / "controller"], env=environment, check=True)
     subprocess.run(["sh", "docker/install-worker.sh", folder / "worker", "mock"], env=environment, check=True)
-    return {"trimtab-controller": folder / "controller/bin", "trimtab-worker": folder / "worker/bin"}
+    return {
+        "trimtab-controller": folder / "controller/bin",
+        "trimtab-worker": folder / "worker/bin",
+        "envoyproxy/envoy": envoy_program(print).parent,
+    }

@@ -1,0 +1,39 @@
+{{- $gateway := .Values.gateway | default dict }}
+{{- with $gateway.ingress }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: {{ $.Release.Name }}-gateway
+  labels: {{- include "trimtab.labels" $ | nindent 4 }}
+  annotations:
+    {{- range $name, $value := .annotations }}
+    {{ quote $name }}: {{ quote $value }}
+    {{- end }}
+spec:
+  {{- with .className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- if .tlsSecret }}
+  tls: [{hosts: [{{ quote .host }}], secretName: {{ quote .tlsSecret }}}]
+  {{- end }}
+  rules:
+    - host: {{ quote .host }}
+      http:
+        paths:
+          - {path: /, pathType: Prefix, backend: {service: {name: {{ $.Release.Name }}-gateway, port: {number: 8000}}}}
+{{- end }}
+{{- with $gateway.httpRoute }}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata:
+  name: {{ $.Release.Name }}-gateway
+  labels: {{- include "trimtab.labels" $ | nindent 4 }}
+spec:
+  parentRefs: {{ toJson .parentRefs }}
+  hostnames: {{ .hostnames | default list | toJson }}
+  rules:
+    - backendRefs: [{name: {{ $.Release.Name }}-gateway, port: 8000}]
+      timeouts: {request: 0s}
+{{- end }}

@@ -1,0 +1,67 @@
+"""The gateway's objects."""
+
+import json
+
+from orchestrator.backends.kubernetes.names import Release
+from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
+from orchestrator.backends.kubernetes.pods import HTTP_PORT, LEAVE_SERVICE_S, Workload, pod_template
+from orchestrator.spec.kubernetes import Native
+from orchestrator.spec.model import Spec
+from router.gateway import bootstrap, socket_address
+
+GATEWAY = "gateway"
+XDS_PORT = 9001
+_ADMIN_PORT = 9901
+# Envoy ends at once on SIGTERM. Marked as failing, it closes each connection after its answer.
+_DRAIN = f"""
+ask() {{
+  exec 3<>/dev/tcp/127.0.0.1/{_ADMIN_PORT}
+  printf '%s HTTP/1.1\\r\\nHost: a\\r\\nContent-Length: 0\\r\\nConnection: close\\r\\n\\r\\n' "$1" >&3
+  cat <&3
+}}
+ask 'POST /healthcheck/fail'
+sleep {LEAVE_SERVICE_S}
+while ask 'GET /stats?filter=gateway.downstream_rq_active' | grep -q 'active: [1-9]'; do sleep 1; done
+"""
+
+
+def gateway_objects(release: Release, spec: Spec) -> list[Native]:
+    if not (gateway := spec.gateway):
+        return []
+    config = bootstrap(socket_address(release.own("controller"), XDS_PORT), "$(TRIMTAB_TOKEN)", _ADMIN_PORT)
+    token = {"name": spec.kubernetes.controller.token_secret or release.own("token"), "key": "token"}
+    container = {
+        "name": "main",
+        "image": gateway.image,
+        "command": [
+            "envoy",
+            "--disable-hot-restart",
+            "--concurrency",
+            "2",
+            "--drain-strategy",
+            "immediate",
+            "--config-yaml",
+            json.dumps(config),
+        ],
+        "env": [{"name": "TRIMTAB_TOKEN", "valueFrom": {"secretKeyRef": token}}],
+        "ports": [{"name": GATEWAY, "containerPort": HTTP_PORT}],
+        "readinessProbe": {"httpGet": {"path": "/health", "port": HTTP_PORT}, "periodSeconds": 2},
+        "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _DRAIN]}}},
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 101,
+            "readOnlyRootFilesystem": True,
+            "allowPrivilegeEscalation": False,
+        },
+    }
+    grace_s = LEAVE_SERVICE_S + max(model.engine.drain_timeout for model in spec.models.values())
+    template = pod_template(
+        release, Workload(container, grace_s, {"cpu": "500m", "memory": "2Gi"}), gateway.pod, spec.kubernetes
+    )
+    template["spec"]["automountServiceAccountToken"] = False
+    name, labels = release.own(GATEWAY), release.labels(component=GATEWAY)
+    return [
+        service(release, name, labels, "http", HTTP_PORT),
+        disruption_budget(release, name, labels),
+        deployment(release, name, labels, template, gateway.replicas),
+    ]

@@ -1,0 +1,82 @@
+"""The rollouts of a deployment: the shares that they give the variants, and their progress from tick to tick."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from orchestrator.control import rollout as steps
+from orchestrator.control.rollout import Phase, Rollout
+from orchestrator.control.vitals import Counts, Vitals
+from orchestrator.errors import InputError
+from orchestrator.pools import PoolKey, Serving
+from orchestrator.scaling.goal import Goal
+from orchestrator.spec.model import Spec
+
+
+def still_valid(rollouts: Sequence[Rollout], spec: Spec) -> tuple[Rollout, ...]:
+    return tuple(
+        r
+        for r in rollouts
+        if (model := spec.models.get(r.variant)) and model.variant_of and model.weight == r.spec_weight
+    )
+
+
+def shares_of(spec: Spec, rollouts: Sequence[Rollout]) -> dict[str, dict[str, float]]:
+    """By public name. What a rollout gains, the others lose in proportion."""
+    shares = spec.shares()
+    for rollout in rollouts:
+        variants = shares[spec.public_name(rollout.variant)]
+        others = 1 - variants[rollout.variant]
+        for name, share in variants.items():
+            is_base = name == spec.public_name(name)
+            variants[name] = (share / others if others > 1e-9 else is_base) * (1 - rollout.share)
+        variants[rollout.variant] = rollout.share
+    return shares
+
+
+def start(
+    rollouts: Sequence[Rollout], spec: Spec, variant: str, shares: tuple[float, ...], hold_s: float, now_s: float
+) -> tuple[Rollout, ...]:
+    variants = [name for name, model in spec.models.items() if model.variant_of]
+    if variant not in variants:
+        raise InputError(f"{variant} is no variant; the models with `variantOf` are {', '.join(variants) or 'none'}")
+    public_name = spec.public_name(variant)
+    if running := [r for r in rollouts if r.is_running and spec.public_name(r.variant) == public_name]:
+        raise InputError(f"{running[0]}; wait for it, or use --abort")
+    if not (shares and list(shares) == sorted(set(shares)) and all(0 < share <= 1 for share in shares) and hold_s > 0):
+        raise InputError("The steps must rise from above 0 to at most 100%, and each be held for longer than 0 s")
+    share = shares_of(spec, rollouts)[public_name][variant]
+    begun = Rollout(variant, shares, hold_s, spec.models[variant].weight, share, share, now_s)
+    return (*(rollout for rollout in rollouts if rollout.variant != variant), begun)
+
+
+def abort(rollouts: Sequence[Rollout], variant: str) -> tuple[Rollout, ...]:
+    if all(rollout.variant != variant for rollout in rollouts):
+        raise InputError(f"{variant} has no rollout")
+    return tuple(r.rolled_back("it was aborted") if r.variant == variant else r for r in rollouts)
+
+
+class Progress:
+    def __init__(self, load_of: Callable[[PoolKey], float]) -> None:
+        self._load_of = load_of
+        # A new controller watches the step in hand from its beginning.
+        self._began: dict[Rollout, tuple[float, Counts]] = {}
+
+    def floors(self, rollout: Rollout, spec: Spec, goal: Goal) -> dict[PoolKey, int]:
+        family = [key for key in goal.bounds if spec.public_name(key.model) == spec.public_name(rollout.variant)]
+        return steps.sizes_for_step(rollout, goal, {key: self._load_of(key) for key in family})
+
+    def advance(
+        self, rollout: Rollout, now_s: float, spec: Spec, goal: Goal, serving: Serving, vitals: Mapping[str, Vitals]
+    ) -> Rollout:
+        if rollout.phase is Phase.SIZING:
+            is_sized = all(
+                serving.pools[key.role].ready >= size for key, size in self.floors(rollout, spec, goal).items()
+            )
+            return steps.after_sizing(rollout, now_s, is_ready=is_sized and bool(serving.frontends))
+        counts = vitals[rollout.variant].counts
+        began_s, before = self._began.setdefault(rollout, (now_s, counts))
+        later = steps.after_watching(
+            rollout, now_s, now_s - began_s, counts.since(before), goal.targets[rollout.variant]
+        )
+        if later != rollout:
+            del self._began[rollout]
+        return later

@@ -1,0 +1,110 @@
+"""Serves Envoy its configuration, over one aggregated gRPC stream."""
+
+import asyncio
+import hashlib
+import importlib
+import json
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
+from envoy.service.discovery.v3 import ads_pb2_grpc, discovery_pb2
+from google.protobuf.json_format import ParseDict
+
+from orchestrator.control.api.server import TokenCheck
+from router.gateway import Config
+
+# In the order in which Envoy must learn of changes, so that no route names a cluster that it lacks.
+CLUSTERS, ENDPOINTS, LISTENERS, ROUTES = _TYPES = tuple(
+    f"type.googleapis.com/envoy.config.{name}"
+    for name in (
+        "cluster.v3.Cluster",
+        "endpoint.v3.ClusterLoadAssignment",
+        "listener.v3.Listener",
+        "route.v3.RouteConfiguration",
+    )
+)
+_HTTP_FILTERS = (
+    "api_key_auth.v3.api_key_auth",
+    "local_ratelimit.v3.local_rate_limit",
+    "buffer.v3.buffer",
+    "json_to_metadata.v3.json_to_metadata",
+    "lua.v3.lua",
+    "router.v3.router",
+)
+for _module in (
+    *(f"config.{name}.v3.{name}" for name in ("cluster", "endpoint", "listener", "route")),
+    "extensions.filters.network.http_connection_manager.v3.http_connection_manager",
+    *(f"extensions.filters.http.{name}" for name in _HTTP_FILTERS),
+):
+    importlib.import_module(f"envoy.{_module}_pb2")  # protobuf finds a type by name only once it is imported
+
+
+class Discovery:
+    def __init__(self) -> None:
+        self.refusal: str | None = None
+        self._responses: dict[str, Any] = {}
+        self._streams: set[asyncio.Event] = set()
+
+    def publish(self, resources: Mapping[str, Sequence[Config]]) -> None:
+        for kind, configs in resources.items():
+            version = hashlib.sha256(json.dumps(configs).encode()).hexdigest()[:16]
+            if kind not in self._responses or self._responses[kind].version_info != version:
+                fields = {"type_url": kind, "version_info": version, "nonce": version}
+                typed = [{"@type": kind, **config} for config in configs]
+                self._responses[kind] = ParseDict(fields | {"resources": typed}, discovery_pb2.DiscoveryResponse())
+                self.refusal = None
+                for wake in self._streams:
+                    wake.set()
+
+    async def StreamAggregatedResources(self, requests: AsyncIterator[Any], _: Any) -> AsyncIterator[Any]:
+        wake = asyncio.Event()
+        wanted: dict[str, set[str]] = {}
+        sent: dict[str, str] = {}
+
+        async def listen() -> None:
+            async for request in requests:
+                if request.error_detail.code:  # its text may quote the configuration, keys and all
+                    self.refusal = f"Envoy refused its {request.type_url.rpartition('.')[2]}; its own log says why"
+                    logging.warning(self.refusal)
+                if wanted.get(request.type_url) != set(request.resource_names):
+                    wanted[request.type_url] = set(request.resource_names)
+                    sent.pop(request.type_url, None)
+                    wake.set()
+
+        listening = asyncio.create_task(listen())
+        self._streams.add(wake)
+        try:
+            while await wake.wait():
+                wake.clear()
+                for kind in _TYPES:
+                    if (
+                        kind in wanted
+                        and (response := self._responses.get(kind))
+                        and sent.get(kind) != response.version_info
+                    ):
+                        sent[kind] = response.version_info
+                        yield response
+        finally:
+            self._streams.discard(wake)
+            listening.cancel()
+
+    async def DeltaAggregatedResources(self, _: Any, context: Any) -> None:
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "only whole snapshots are served")
+
+
+@asynccontextmanager
+async def serve_discovery(address: str, token: str | None) -> AsyncIterator[Discovery]:
+    """The configuration holds the API keys, so it needs either a token or a socket that only we can open."""
+    assert token or address.startswith("unix:")
+    options = [("grpc.http2.min_ping_interval_without_data_ms", 10_000)]
+    server, discovery = grpc.aio.server(interceptors=[TokenCheck(token)] if token else [], options=options), Discovery()
+    ads_pb2_grpc.add_AggregatedDiscoveryServiceServicer_to_server(discovery, server)
+    server.add_insecure_port(address)
+    await server.start()
+    try:
+        yield discovery
+    finally:
+        await server.stop(0)

@@ -1,0 +1,80 @@
+import json
+
+import grpc
+import pytest
+import yaml
+
+from tests.support import gateway_checks as checks
+from tests.support.cluster.release import Release
+from tests.support.gateway_checks import KEYS, post
+from tests.support.load import errors, load
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
+SECRET = "/api/v1/namespaces/default/secrets"
+
+
+@pytest.fixture(scope="module")
+def release(node, tmp_path_factory):
+    release = Release(node, "door")
+    release.api.post(SECRET, json={"metadata": {"name": "keys"}, "stringData": KEYS}).raise_for_status()
+    models = checks.models(tmp_path_factory.mktemp("profiles"))
+    del models["bad"]
+    gateway = checks.LIMITS | {
+        "keysSecret": "keys",
+        "replicas": 1,
+        "ingress": {"host": "llm.example.com", "tlsSecret": "tls"},
+    }
+    one = {"replicas": 1}
+    release.install({"models": models, "gateway": gateway, "kubernetes": {"controller": one, "frontend": one}})
+    release.wait_for(
+        lambda: sum(found["status"].get("readyReplicas", 0) for found in release.items("deployments")) == 8, 240
+    )
+    release.wait_until_answered("gateway", model="other", headers=checks.bearer("alice"))
+    return release
+
+
+@pytest.mark.parametrize("check", [checks.check_models, checks.check_errors, checks.check_weights])
+def test_the_front_door(release, check):
+    check(release.url("gateway"))
+
+
+def test_keys_are_in_no_config_map_and_xds_needs_the_token(release):
+    assert KEYS["alice"] not in json.dumps([release.items(kind) for kind in ("configmaps", "deployments", "events")])
+    with grpc.insecure_channel(release.address("controller").replace(":9000", ":9001")) as channel:
+        call = channel.stream_stream("/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources")
+        assert call(iter([b""]), timeout=10).code() is grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_stream_of_30_s_survives_new_weights_and_keys(release):
+    def revoke_bob():
+        headers = {"Content-Type": "application/merge-patch+json"}
+        release.api.patch(f"{SECRET}/keys", json={"data": {"bob": None}}, headers=headers).raise_for_status()
+
+    checks.check_a_long_stream_survives_changes(release.url("gateway"), release.command, revoke_bob)
+
+
+def test_clients_that_keep_their_connections_lose_nothing_when_frontends_and_the_gateway_are_replaced(
+    release, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEYS["alice"])
+    values = yaml.safe_load((release.plane.folder / "door.yaml").read_text())
+    values["models"]["other"]["engine"]["blockSize"], values["gateway"]["pod"] = 64, {"annotations": {"new": "yes"}}
+
+    def names():
+        pods = {pod["metadata"]["name"] for pod in release.items("pods")}
+        return {name for name in pods if name.startswith(("door-other", "door-gateway"))}
+
+    before = names()
+    with load(release.url("gateway"), 5, 200, 100, model="other") as outcomes:
+        release.install(values)
+        release.wait_for(lambda: not names() & before, 240)
+    assert not errors(outcomes)
+
+
+def test_serving_goes_on_without_a_controller(release):
+    release.node.has_room = lambda pod: False
+    release.api.delete(f"/api/v1/namespaces/default/pods/{release.leader()}")
+    release.wait_for(
+        lambda: [pod["status"]["phase"] for pod in release.items("pods", component="controller")] == ["Pending"]
+    )
+    assert post(release.url("gateway")).is_success and post(release.url("gateway"), "bob").status_code == 401
