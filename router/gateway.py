@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 Config = dict[str, Any]
 METADATA, ROUTES = "trimtab", "routes"
 AUTH, LIMIT, BUFFER, PARSE = "api_key_auth", "local_ratelimit", "buffer", "json_to_metadata"
-_FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters.http"
+_FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 # Dynamo's errors lack the `error` object that OpenAI's clients read.
@@ -24,7 +24,7 @@ end
 
 
 def filter_config(name: str, message: str, **fields: Any) -> Config:
-    return {"@type": f"{_FILTER_TYPES}.{name}.v3.{message}", **fields}
+    return {"@type": f"{_FILTER_TYPES}.http.{name}.v3.{message}", **fields}
 
 
 def socket_address(host: str, port: int) -> Config:
@@ -80,7 +80,7 @@ def listener(host: str, port: int) -> Config:
         "router": filter_config("router", "Router", suppress_envoy_headers=True),
     }
     manager = {
-        "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+        "@type": f"{_FILTER_TYPES}.network.http_connection_manager.v3.HttpConnectionManager",
         "stat_prefix": "gateway",
         "rds": {"route_config_name": ROUTES, "config_source": _ADS},
         "http_filters": [{"name": name, "typed_config": config} for name, config in filters.items()],

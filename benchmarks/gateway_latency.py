@@ -1,0 +1,56 @@
+"""What the gateway adds to a request, side by side with direct calls to the same mock frontend."""
+
+import http.client
+import json
+import random
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from tests.support.deployment import running
+from tests.support.specs import linear_profile, write_spec
+
+PAIRS, KEY = 1500, "benchmark-key"
+BODY = json.dumps({"model": "m", "messages": [{"role": "user", "content": "word " * 400}], "max_tokens": 1}).encode()
+
+
+def timed(connection):
+    began_s = time.perf_counter()
+    connection.request(
+        "POST", "/v1/chat/completions", BODY, {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    )
+    answer = connection.getresponse()
+    assert answer.read() and answer.status == 200
+    return (time.perf_counter() - began_s) * 1000
+
+
+def main(folder):
+    (folder / "keys").write_text(f"me: {KEY}\n")
+    top = {"gateway": {"keysFile": "keys", "requestsPerMinute": 10**6}}
+    keys = {
+        "engine": {"kind": "mock"},
+        "pools": {"aggregated": {"max": 1}},
+        "simulated": {"profile": linear_profile(folder, 0, 0.1, 0)},
+    }
+    with running(write_spec(folder, top, **keys)) as up:
+        words = psutil.Process(up.processes()["frontend"]["pid"]).cmdline()
+        port = next(word for word in words if word.startswith("--http-port=")).partition("=")[2]
+        ways = [
+            http.client.HTTPConnection(address) for address in (f"127.0.0.1:{port}", up.url.removeprefix("http://"))
+        ]
+        times_ms = {way: [] for way in ways}
+        for _ in range(PAIRS):
+            for way in random.sample(ways, 2):
+                times_ms[way].append(timed(way))
+    direct, through = map(median, times_ms.values())
+    print(
+        f"real Envoy, mock worker, median of {PAIRS}: direct {direct:.2f} ms, gateway {through:.2f} ms, {through - direct:+.2f} ms"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))
