@@ -47,7 +47,8 @@ def main(folder):
                 times_ms[way].append(timed(way))
     direct, through = map(median, times_ms.values())
     print(
-        f"real Envoy, mock worker, median of {PAIRS}: direct {direct:.2f} ms, gateway {through:.2f} ms, {through - direct:+.2f} ms"
+        f"real Envoy, mock worker, median of {PAIRS}:",
+        f"direct {direct:.2f} ms, gateway {through:.2f} ms, {through - direct:+.2f} ms",
     )
 
 

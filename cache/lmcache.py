@@ -51,9 +51,10 @@ def _disk_adapter(tiers: Tiers) -> dict[str, Any]:
     return adapter | {"serde": {"type": "fp8"}} if tiers.compress_disk else adapter
 
 
-def connector(ports: CachePorts) -> dict[str, Any]:
+def connector(ports: CachePorts, module: str) -> dict[str, Any]:
     return {
         "kv_connector": "LMCacheMPConnector",
+        "kv_connector_module_path": module,
         "kv_role": "kv_both",
         "kv_connector_extra_config": {
             "lmcache.mp.host": f"tcp://{_HOST}",

@@ -63,4 +63,5 @@ class Serving:
     frontends: list[str]  # base URLs
     pools: dict[Role, WorkerCounts]
     workers: dict[Role, list[Worker]]  # the ready ones
-    public_name: str  # under which its frontends count requests
+    served_names: list[str]  # under which its frontends count requests
+    batch_frontends: list[str]

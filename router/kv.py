@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+_LIVE_QUANTUM = 100  # live prompt tokens that leave the queue for each one of a batch
 _SESSION_TTL_S = 600
 _QUEUE_POLICIES = {"shortest-first": "wspt", "in-order": "fcfs"}
 
@@ -31,17 +32,18 @@ class RouterSettings:
         """The text of a `--router-policy-config` file, which holds requests back until a worker has no prompt left."""
         if not self.kv_aware or self.queue not in _QUEUE_POLICIES:
             return None
-        only_class = {
+        live = {
             "name": "default",
             "policy_family": "standard",
             "cache_bucket": "all",
             "queue_policy": _QUEUE_POLICIES[self.queue],
             "prefill_busy_threshold_frac": 0.0,
-            "quantum": 1,
+            "quantum": _LIVE_QUANTUM,
         }
+        batch = {"name": "batch", "queue_policy": "fcfs", "prefill_busy_threshold_frac": 0.0, "quantum": 1}
         buckets = [{"min_tokens": 0, "bucket": "all"}]
         return json.dumps(
-            {"default_policy_family": "standard", "uncached_isl_buckets": buckets, "policy_classes": [only_class]}
+            {"default_policy_family": "standard", "uncached_isl_buckets": buckets, "policy_classes": [live, batch]}
         )
 
     def worker_events(self, port: int) -> dict[str, Any] | None:

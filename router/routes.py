@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from router.gateway import AUTH, BUFFER, LIMIT, METADATA, PARSE, ROUTES, Config, filter_config
@@ -24,8 +24,24 @@ class Access:
     separate_caches: bool
 
 
-def routes(shares: Mapping[str, Mapping[str, float]], access: Access) -> Config:
-    """`shares` has each public name's variants, with the share of requests for each."""
+def batch_cluster(variant: str) -> str:
+    return f"{variant} batch"
+
+
+def routes(
+    shares: Mapping[str, Mapping[str, float]], live_targets: Mapping[str, tuple[float, float]], access: Access
+) -> Config:
+    """`shares` has each public name's variants. `live_targets` has TTFT and ITL for those with a batch frontend."""
+
+    def forward(match: Config, variants: Mapping[str, float]) -> Iterator[Config]:
+        if targets := [live_targets[name] for name in variants if name in live_targets]:
+            is_batch = {"headers": [*match.get("headers", ()), {"name": "x-batch", "present_match": True}]}
+            route = _forward(match | is_batch, variants, access)
+            for cluster in route["route"]["weighted_clusters"]["clusters"]:
+                cluster["name"] = batch_cluster(cluster["name"]) if cluster["name"] in live_targets else cluster["name"]
+            yield route | {"response_headers_to_add": [_header("x-live-targets", json.dumps(min(targets)))]}
+        yield _forward(match, variants, access)
+
     listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": "trimtab"} for name in shares}
     reading = [{"name": ":method", "string_match": {"exact": "GET"}}]
     entries = [
@@ -40,11 +56,15 @@ def routes(shares: Mapping[str, Mapping[str, float]], access: Access) -> Config:
     ]
     for name, variants in shares.items():
         by_header = _INFERENCE | {"headers": [{"name": MODEL_HEADER, "string_match": {"exact": name}}]}
-        entries.append(_forward(by_header, variants, access) | {"typed_per_filter_config": {PARSE: _OFF}})
+        entries += [route | {"typed_per_filter_config": {PARSE: _OFF}} for route in forward(by_header, variants)]
     unknown = "There is no such model. /v1/models lists them."
     entries += [
         _answer(_INFERENCE | {"headers": [{"name": MODEL_HEADER, "present_match": True}]}, 404, unknown),
-        *(_forward(_in_body({"string_match": {"exact": name}}), variants, access) for name, variants in shares.items()),
+        *(
+            route
+            for name, variants in shares.items()
+            for route in forward(_in_body({"string_match": {"exact": name}}), variants)
+        ),
         _answer(_in_body({"present_match": True}), 404, unknown),
         _answer(_INFERENCE, 400, "The body must be a JSON object with a `model`."),
         _answer({"prefix": "/"}, 404, "There is no such path."),

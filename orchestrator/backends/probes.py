@@ -15,10 +15,10 @@ class Probes:
     async def healthy(self, url: str) -> bool:
         return await self._get(f"{url}/health") is not None
 
-    async def lists_a_model(self, url: str) -> bool:
+    async def lists_models(self, url: str, names: list[str]) -> bool:
         """A frontend is healthy without any worker."""
         page = await self._get(f"{url}/v1/models")
-        return bool(page and json.loads(page)["data"])
+        return bool(page and {model["id"] for model in json.loads(page)["data"]} >= set(names))
 
     async def listens(self, host: str, port: int) -> bool:
         try:

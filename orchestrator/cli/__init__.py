@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import bench, check, control, demo, plan, render, rollout, simulate, up
+from orchestrator.cli import batch, bench, check, control, demo, plan, render, rollout, simulate, up
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate, plan.plan, bench.bench)
+_COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate, plan.plan, bench.bench, batch.batch)
 _CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume, control.purge)
 for command in (*_COMMANDS, *_CONTROL_COMMANDS, rollout.rollout):
     app.command()(command)

@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from orchestrator.errors import TrimtabError
+from orchestrator.report.words import clock
 
 results = Console(markup=False, highlight=False, emoji=False)
 progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -37,6 +38,7 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
     columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     pause_s = _REFRESH_S if progress.is_terminal else _REFRESH_WITHOUT_TERMINAL_S / 2
     shown_s, total = time.monotonic(), total or 1
+    began_s = shown_s
     say(title)
     with Progress(
         *columns, console=progress, auto_refresh=False, transient=True, disable=not progress.is_terminal
@@ -49,7 +51,8 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
                 shown_s = time.monotonic()
                 bar.update(task, completed=done, refresh=True)
                 if not progress.is_terminal:
-                    say(f"{title}: {min(done / total, 1):.0%}")
+                    left = f", about {clock((shown_s - began_s) * max(total - done, 0) / done)} left" if done else ""
+                    say(f"{title}: {min(done / total, 1):.0%}{left}")
 
         yield advance
 

@@ -8,7 +8,7 @@ from orchestrator.control import xds
 from orchestrator.control.keys import read_keys
 from orchestrator.errors import InputError
 from router import gateway
-from router.routes import Access, routes
+from router.routes import Access, batch_cluster, routes
 
 
 class GatewayFeed:
@@ -34,14 +34,17 @@ class GatewayFeed:
             settings.max_body,
             settings.separate_caches,
         )
+        models = situation.spec.models
+        live_targets = {name: (model.targets.ttft, model.targets.itl) for name, model in models.items() if model.batch}
+        frontends = {name: serving.frontends for name, serving in situation.fleet.items()}
+        frontends |= {batch_cluster(name): situation.fleet[name].batch_frontends for name in live_targets}
+        adapters = {adapter: variants for name, variants in shares.items() for adapter in models[name].adapters}
         self._discovery.publish(
             {
-                xds.CLUSTERS: [gateway.cluster(name) for name in situation.fleet],
-                xds.ENDPOINTS: gateway.endpoints(
-                    {name: serving.frontends for name, serving in situation.fleet.items()}
-                ),
+                xds.CLUSTERS: [gateway.cluster(name) for name in frontends],
+                xds.ENDPOINTS: gateway.endpoints(frontends),
                 xds.LISTENERS: [self._listener],
-                xds.ROUTES: [routes(shares, access)],
+                xds.ROUTES: [routes({**shares, **adapters}, live_targets, access)],
             }
         )
         return problem or self._discovery.refusal

@@ -61,7 +61,7 @@ class Controller:
             situation = replace(situation, problems={**situation.problems, "gateway": problem})
         goal = self._goal(situation)
         self._policy.retarget(goal)
-        observation = await self._signals.observe(situation.fleet, goal.targets, time.monotonic())
+        observation = await self._signals.observe(situation.fleet, situation.spec, time.monotonic())
         is_first, self.situation, self.observation = self.situation is None, situation, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=situation.spec.advisory)

@@ -36,6 +36,10 @@ class Site:
         return self.model.variant_of or self.name
 
     @property
+    def served_names(self) -> list[str]:
+        return [self.public_name, *self.model.adapters]
+
+    @property
     def router(self) -> RouterSettings:
         return router_settings(self.model)
 
@@ -46,6 +50,8 @@ class Site:
             "PYTHONUNBUFFERED": "1",
             "DO_NOT_TRACK": "1",
             "NO_COLOR": "1",
+            # Without the second, the router sends an adapter's requests to new workers that lack it.
+            **({"DYN_LORA_ENABLED": "true", "DYN_LORA_ALLOCATION_ENABLED": "false"} if self.model.adapters else {}),
         }
 
 

@@ -10,7 +10,11 @@ _DOUBLINGS_EACH_WAY = 5
 
 def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = False) -> Command:
     targets = site.model.targets
-    arguments = [f"--http-host={host}", f"--http-port={port}", *site.router.frontend_arguments(has_peers=has_peers)]
+    arguments = [
+        f"--http-host={host}",
+        f"--http-port={port}",
+        *site.router.frontend_arguments(has_peers=has_peers or bool(site.model.batch)),
+    ]
     environment = {
         **site.environment(),
         **_buckets_around("TTFT", targets.ttft),

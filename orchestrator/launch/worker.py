@@ -65,6 +65,8 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
         command = _mocker(site, role, shape, options, arguments)
     else:
         options += _cache_options(site, role, ports)
+        if site.model.adapters and role is not Role.ENCODE:
+            options.append(f"--adapters={json.dumps(site.model.adapters)}")
         if role is Role.PREFILL:
             options.append("--hands-over-kv")
         options.append(f"--vision={json.dumps(_vision(site.model, role))}")
@@ -111,6 +113,8 @@ def _vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "tensor-parallel-size": devices,
         "custom-jinja-template": site.model.chat_template,
         "dyn-tool-call-parser": site.model.tool_call_parser if role.decodes else None,
+        # Guided JSON could otherwise go on with whitespace for ever.
+        "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
         "prefix-caching-hash-algo": "sha256",
         "kv-events-config": site.router.worker_events(ports.kv_events) if role.prefills else None,
         "kv-transfer-config": _kv_transfer(site.model, role, ports),
@@ -149,7 +153,7 @@ def _encoding_arguments(model: Model, role: Role) -> list[str]:
 
 def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any] | None:
     device = {"kv_buffer_device": "cpu"} if model.engine.kind is EngineKind.CPU else {}
-    connectors = [lmcache.connector(ports.cache)] if model.cache_of(role) else []
+    connectors = [lmcache.connector(ports.cache, f"{WORKER_PACKAGE}.salted_lmcache")] if model.cache_of(role) else []
     if role in (Role.PREFILL, Role.DECODE):
         connectors.append(
             {"kv_connector": "NixlConnector", "kv_role": "kv_consumer" if role.decodes else "kv_producer"}

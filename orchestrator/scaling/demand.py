@@ -127,7 +127,10 @@ class DecodeDemand(Demand):
         self.is_full = held + sum(step.queued_kv_tokens for step in busy) > 0.9 * room * len(pool.steps)
         load *= now.requests.fresh_share  # or the flood after an overload would be remembered as a burst
         asked = now.requests.latest_per_s * self.seconds_per_request
-        if self.is_full:  # what it serves is then less than what is asked of it
+        if now.traffic.shares_workers:
+            self.seconds_per_request *= now.requests.context_tokens / context
+            load, self.is_full = now.requests.latest_per_s * self.seconds_per_request, False
+        elif self.is_full:  # what it serves is then less than what is asked of it
             load = max(load, asked)
         # A request's ITL is a mean over its life, so peaks that are much shorter do no harm.
         answer_s = now.requests.output_tokens * self._targets.itl_s

@@ -77,7 +77,9 @@ class ModelScaler:
         # When decode is full, prefill cannot hand its KV over, and the queue forms in front of the wrong pool.
         culprit = writer if self._pools[writer].demand.is_full else reader
         for role, pool_seen in seen.pools.items():
-            self._pools[culprit if role is reader else role].backlog += pool_seen.backlog
+            self._pools[culprit if role is reader else role].backlog += (
+                pool_seen.router_backlog if now.traffic.shares_workers else pool_seen.backlog
+            )
         backlog = sum(pool.backlog for pool in self._pools.values())
         late = ttft_misses(now.traffic, self.targets.ttft_s, self._pools[reader].demand.seconds_per_request)
         slow = itl_misses(now.traffic, self.targets.itl_s, seen.pools[writer].steps)

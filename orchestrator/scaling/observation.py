@@ -50,6 +50,7 @@ class Traffic:
     ttft_miss_share: float | None = None  # of requests; live only
     itl_miss_share: float | None = None  # of tokens; live only
     failed: float = 0  # through no fault of the client; live only
+    shares_workers: bool = False  # with a batch, which is in the workers' steps but in none of these figures
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -32,14 +32,14 @@ class Scrape:
     backlog: Counter[Role]
 
 
-def parse_scrape(text: str, model: str, targets: LatencyTargets) -> Scrape:
+def parse_scrape(text: str, models: Collection[str], targets: LatencyTargets) -> Scrape:
     """A series that is absent counts as zero: most appear only after the first request."""
     counters: dict[str, float] = {}
     backlog: Counter[Role] = Counter()
     buckets: dict[str, dict[float, float]] = {_TTFT: {}, _ITL: {}}
     for sample in samples(text, *_WANTED):
         name = sample.name.removeprefix(_PREFIX)
-        if sample.labels.get("model") != model:
+        if sample.labels.get("model") not in models:
             continue
         if not math.isfinite(sample.value):
             raise ValueError(f"{sample.name} is {sample.value}")
@@ -50,7 +50,8 @@ def parse_scrape(text: str, model: str, targets: LatencyTargets) -> Scrape:
         elif not name.endswith("_bucket"):
             counters[name] = counters.get(name, 0) + sample.value
         elif (histogram := name.removesuffix("_bucket")) in buckets:
-            buckets[histogram][float(sample.labels["le"])] = sample.value
+            edge = float(sample.labels["le"])
+            buckets[histogram][edge] = buckets[histogram].get(edge, 0) + sample.value
     for histogram, target_s in ((_TTFT, targets.ttft_s), (_ITL, targets.itl_s)):
         if edges := buckets[histogram]:
             # Dynamo rounds edges to two digits, so the one meant for the target can lie a little off.
@@ -103,11 +104,11 @@ class FrontendSignals:
         self._last_s = 0.0
 
     async def read(
-        self, urls: Sequence[str], model: str, targets: LatencyTargets, now_s: float
+        self, urls: Sequence[str], models: Collection[str], targets: LatencyTargets, now_s: float
     ) -> tuple[Traffic | None, Counter[Role]]:
         try:
             pages = await asyncio.gather(*map(self._page, urls))
-            scrapes = {url: parse_scrape(page, model, targets) for url, page in zip(urls, pages, strict=True)}
+            scrapes = {url: parse_scrape(page, models, targets) for url, page in zip(urls, pages, strict=True)}
         except (aiohttp.ClientError, TimeoutError, ValueError):
             return None, Counter()
         traffic = None

@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
 
 from orchestrator.pools import Role, Serving
-from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
 from orchestrator.signals.encoders import EncoderSignals
 from orchestrator.signals.frontend import FrontendSignals
+from orchestrator.signals.pages import fetch, total
 from orchestrator.signals.workers import WorkerSignals
+from orchestrator.spec.goal import targets_of
+from orchestrator.spec.model import Model, Spec
 
 
 class LiveSignals:
@@ -21,11 +24,9 @@ class LiveSignals:
         self._encoders: dict[str, EncoderSignals] = {}
         self._workers: dict[str, WorkerSignals] = {}
 
-    async def observe(
-        self, fleet: Mapping[str, Serving], targets: Mapping[str, LatencyTargets], now_s: float
-    ) -> Observation:
+    async def observe(self, fleet: Mapping[str, Serving], spec: Spec, now_s: float) -> Observation:
         await self._follow(fleet)
-        models = await asyncio.gather(*(self._observe(name, fleet[name], targets[name], now_s) for name in fleet))
+        models = await asyncio.gather(*(self._observe(name, fleet[name], spec.models[name], now_s) for name in fleet))
         return Observation(now_s, dict(zip(fleet, models, strict=True)))
 
     def close(self) -> None:
@@ -46,8 +47,15 @@ class LiveSignals:
         for path in paths - self._workers.keys():
             self._workers[path] = await WorkerSignals.subscribe(self._runtime.endpoint(path))
 
-    async def _observe(self, name: str, serving: Serving, targets: LatencyTargets, now_s: float) -> ModelObservation:
-        traffic, backlog = await self._frontends[name].read(serving.frontends, serving.public_name, targets, now_s)
+    async def _observe(self, name: str, serving: Serving, model: Model, now_s: float) -> ModelObservation:
+        targets, counts_batch = targets_of(model), bool(model.batch and model.batch.grows_pools)
+        counted = [*serving.frontends, *(serving.batch_frontends if counts_batch else ())]
+        traffic, backlog = await self._frontends[name].read(counted, serving.served_names, targets, now_s)
+        pages = await asyncio.gather(
+            *(fetch(self._session, url) for url in serving.batch_frontends if not counts_batch)
+        )
+        if traffic and any(total(page, "dynamo_frontend_inflight_requests") for page in pages):
+            traffic = replace(traffic, shares_workers=True)
         pools = {}
         for role, workers in serving.pools.items():
             pool = PoolObservation(workers, router_backlog=backlog[role])

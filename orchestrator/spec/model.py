@@ -163,6 +163,11 @@ class Vision(Section):
     """Folders or hub ids of projectors, by the name that a request's tensor has."""
 
 
+class Batch(Section):
+    grows_pools: bool = False
+    """Count batch requests as load. If not, a batch takes only what the live traffic leaves."""
+
+
 class Simulated(Section):
     gpu: Text | None = None
     """A GPU such as `l40s`, `h100` or `b200`, whose measured timings and memory are used. Needs the `timings` extra."""
@@ -184,6 +189,9 @@ class Simulated(Section):
         return self
 
 
+ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@+-]*$", max_length=128)]
+
+
 class Model(Section):
     source: Source
     """Hub id or folder."""
@@ -197,6 +205,10 @@ class Model(Section):
     router: Router = Field(default_factory=Router)
     cache: Cache | None = None
     """Offload of KV from the workers that read prompts. None if absent."""
+    adapters: dict[ModelName, Source] = Field(default_factory=dict)
+    """LoRA adapters' folders or hub ids, by the name that clients ask for. Left out on `mock`."""
+    batch: Batch | None = None
+    """A frontend of its own for `trimtab batch`, behind the gateway, so that the autoscaler can tell it apart."""
     vision: Vision = Field(default_factory=Vision)
     """For a vision model, which is recognised without it."""
     chat_template: SpecPath | None = None
@@ -209,7 +221,7 @@ class Model(Section):
     @model_validator(mode="after")
     def _default_bounds(self) -> Self:
         if self.engine.kind is EngineKind.MOCK:
-            self.pools.encode = None
+            self.pools.encode, self.adapters = None, {}
         for pool in self.pools.by_role().values():
             if "max" not in pool.model_fields_set:
                 usual = 2 if self.engine.kind is EngineKind.CPU else pool.max
@@ -227,9 +239,6 @@ class Model(Section):
     def shared_memory_of(self, pool: Pool) -> int:
         usual = {EngineKind.GPU: 2 * GIB * pool.gpus, EngineKind.CPU: 256 * MIB, EngineKind.MOCK: 0}
         return pool.shared_memory or usual[self.engine.kind]
-
-
-ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@+-]*$", max_length=128)]
 
 
 class Spec(Section):
@@ -253,6 +262,12 @@ class Spec(Section):
             return data
         has_several = isinstance(data.get("models"), dict) and len(data["models"]) > 1
         return data | {"gateway": {}} if has_several or "gateway" in data else data
+
+    @model_validator(mode="after")
+    def _gateway_for_batch(self) -> Self:
+        if not self.gateway and any(model.batch for model in self.models.values()):
+            self.gateway = Gateway()
+        return self
 
     def public_name(self, model: str) -> str:
         return self.models[model].variant_of or model

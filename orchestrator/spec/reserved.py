@@ -12,6 +12,7 @@ _OWNED = {
     "--dtype": "set engine.dtype",
     "--kv-cache-dtype": "set engine.kvCacheDtype",
     "--kv-cache-memory-bytes": "set engine.kvCacheSize",
+    "--enable-lora": "set adapters",
     "--model": "set source",
     "--served-model-name": "the name is the model's key under `models`",
     "--config": "it would hide settings from these checks; list its arguments instead",

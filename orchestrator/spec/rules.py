@@ -42,6 +42,7 @@ def _warning(message: str, *path: str) -> Finding:
 def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Finding]:
     yield from _budget(spec)
     yield from _variants(spec)
+    yield from _adapters(spec)
     for name, model in spec.models.items():
         for finding in _model(model, shapes[name]):
             yield Finding(finding.severity, ("models", name, *finding.path), finding.message)
@@ -66,6 +67,17 @@ def _variants(spec: Spec) -> Iterator[Finding]:
             yield _error("only a variant has a weight; its base gets the rest", "models", name, "weight")
         elif sum(other.weight for other in spec.models.values() if other.variant_of == name) > 1 + 1e-9:
             yield _error("the weights of its variants add up to more than 100%", "models", name)
+
+
+def _adapters(spec: Spec) -> Iterator[Finding]:
+    owners = dict.fromkeys(spec.models, "")
+    for name, model in spec.models.items():
+        for adapter in model.adapters:
+            if owners.setdefault(adapter, spec.public_name(name)) != spec.public_name(name):
+                yield _error("a model, or another model's adapter, has this name", "models", name, "adapters", adapter)
+        base = spec.models.get(model.variant_of or name)
+        if base and base.adapters.keys() != model.adapters.keys():
+            yield _error("a variant needs adapters of the same names as its base's", "models", name, "adapters")
 
 
 def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:

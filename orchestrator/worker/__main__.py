@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from . import dynamo_hooks
+from . import adapters, dynamo_hooks
 from .cache_server import cache_server, serve_stats
 from .disk_slot import DiskSlot
 from .download import download
@@ -22,6 +22,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--file", action="append", default=[], metavar="FLAG=TEXT", help="pass TEXT as a file")
     parser.add_argument("--fetch", metavar="HUB_ID", help="download this model, and pass its folder instead")
     parser.add_argument("--vision", type=json.loads, help="settings for a vision model, as JSON")
+    parser.add_argument("--adapters", type=json.loads, help="LoRA adapters' sources by name, as JSON")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
     parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
@@ -70,6 +71,8 @@ def main() -> None:
         dynamo_hooks.run_mocker(drain)
         return
     _set_up_vision(options.vision)
+    if options.adapters:
+        sys.argv[1:1] = adapters.prepare(options.adapters, drain.metrics_url.removesuffix("/metrics"))
     with ExitStack() as stack:
         if options.cache_server:
             slot = None

@@ -17,7 +17,7 @@ def scrape(requests, on_time, model="m"):
     }
     label = f'model="{model}"'
     page = "".join(f"dynamo_frontend_{name % label} {value}\n" for name, value in series.items())
-    return parse_scrape(page, "m", LatencyTargets(2, 0.05, 0.95))
+    return parse_scrape(page, ["m"], LatencyTargets(2, 0.05, 0.95))
 
 
 def test_traffic_is_the_growth_of_all_frontends_counters():

@@ -27,7 +27,7 @@ spec:
     # By name, so that each is open only on the pods that have it.
     - ports: [{port: gateway}, {port: control}, {port: metrics}]
     - ports: [{port: http}]
-      {{- if or (hasKey .Values "gateway") (gt (len .Values.models) 1) }}
+      {{- if or (hasKey .Values "gateway") (gt (len .Values.models) 1) (hasKey (values .Values.models | first | default dict) "batch") }}
       # The frontends ask for no key.
       from:
         - namespaceSelector:

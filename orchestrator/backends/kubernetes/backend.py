@@ -97,7 +97,11 @@ class KubernetesBackend:
         objects, pools = blueprint.models[name], blueprint.spec.models[name].pools.by_role()
         revisions = self._running[objects.base]
         wanted = {key.role: pool.desired for key, pool in decision.items() if key.model == name}
-        olds = [revision for label, revision in revisions.items() if label != objects.revision and len(revision) > 1]
+        olds = [
+            revision
+            for label, revision in revisions.items()
+            if label != objects.revision and any(group.deployment for group in revision.values())
+        ]
         new = side_of(revisions[objects.revision], wanted, {role.value: pool.gpus for role, pool in pools.items()})
         sides = [side_of(old, wanted) for old in olds]
         step = next_step(new, sides, blueprint.spec.kubernetes.frontend.replicas, free_gpus)

@@ -11,7 +11,7 @@ NAME = "app.kubernetes.io/name"
 COMPONENT = "app.kubernetes.io/component"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MODEL, REVISION, LEADER = "trimtab.dev/model", "trimtab.dev/revision", "trimtab.dev/leader"
-FRONTEND = "frontend"
+FRONTEND, BATCH = "frontend", "batch"
 
 _LONGEST_BASE = 44  # leaves room for a component and a revision
 _CHART_OBJECTS = ("controller", "gateway", "discovery")

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.gateway import gateway_objects
-from orchestrator.backends.kubernetes.names import FRONTEND, Release
+from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
 from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
 from orchestrator.backends.kubernetes.pods import DISCOVERY, HTTP_PORT, POD_IP, PORTS, frontend_pod, worker_pod
 from orchestrator.errors import InputError
@@ -42,6 +42,8 @@ def model_objects(release: Release, spec: Spec, name: str) -> ModelObjects:
         role.value: (worker_pod(release, site, role, settings), pool.initial_size) for role, pool in pools.items()
     }
     templates[FRONTEND] = (frontend_pod(release, site, settings), settings.frontend.replicas)
+    if model.batch:
+        templates[BATCH] = (templates[FRONTEND][0], 1)
     deployments = {
         component: deployment(
             release,
@@ -83,6 +85,7 @@ def blueprint_of(document: Document, release: Release) -> Blueprint:
         paths: dict[tuple[str, ...], Any] = {
             ("source",): _relative(model.source),
             **{("vision", "projectors", key): _relative(source) for key, source in model.vision.projectors.items()},
+            **{("adapters", key): _relative(source) for key, source in model.adapters.items()},
             ("chatTemplate",): model.chat_template,
             ("cache", "disk", "path"): model.cache and model.cache.disk and model.cache.disk.path,
             ("simulated", "profile"): simulated and simulated.profile,

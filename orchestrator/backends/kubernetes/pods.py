@@ -74,7 +74,7 @@ def worker_pod(release: Release, site: Site, role: Role, settings: Kubernetes) -
 def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
     command = frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
     # /health is fine long before a frontend has found its workers, and until then it would answer 404.
-    has_model = {"httpGet": {"path": f"/v1/models/{quote(site.public_name)}", "port": HTTP_PORT}}
+    has_model = {"httpGet": {"path": f"/v1/models/{quote(site.served_names[-1])}", "port": HTTP_PORT}}
     container = _dynamo_container(site, command, settings) | {
         "ports": [{"name": "http", "containerPort": HTTP_PORT}],
         "startupProbe": has_model | _probe_for(settings.startup_timeout),

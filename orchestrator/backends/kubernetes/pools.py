@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import ApiError
-from orchestrator.backends.kubernetes.names import FRONTEND
+from orchestrator.backends.kubernetes.names import BATCH, FRONTEND
 from orchestrator.backends.kubernetes.objects import ModelObjects
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS
 from orchestrator.backends.kubernetes.revisions import GPUS, WANTED, Group, Revision
@@ -47,15 +47,17 @@ def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions:
             for group in groups
             for pod in group.ready()
         ]
-    frontends = [pod_url(pod, HTTP_PORT) for revision in revisions.values() for pod in revision[FRONTEND].ready()]
-    return Serving(
-        [names.dynamo_namespace(objects.base, name) for name in revisions], frontends, pools, workers, public_name
+    live, batch = (
+        [pod_url(pod, HTTP_PORT) for revision in revisions.values() for pod in revision[component].ready()]
+        for component in (FRONTEND, BATCH)
     )
+    namespaces = [names.dynamo_namespace(objects.base, name) for name in revisions]
+    return Serving(namespaces, live, pools, workers, [public_name, *model.adapters], batch)
 
 
 def side_of(revision: Revision, wanted: Mapping[Role, int], gpus: Mapping[str, int] | None = None) -> Side:
     """`gpus` is given for the newest revision, whose Deployments may not exist yet."""
-    gpus = gpus or {role: group.annotation(GPUS) for role, group in revision.items() if role != FRONTEND}
+    gpus = gpus or {role: group.annotation(GPUS) for role, group in revision.items() if role not in (FRONTEND, BATCH)}
     return Side(
         revision[FRONTEND].counts(),
         {role: revision[role].counts() for role in gpus},
@@ -68,15 +70,15 @@ async def carry_out(
     move: Move, side: Side, revision: Revision, bodies: Mapping[str, Native], writer: Writer, probes: Probes
 ) -> None:
     """`bodies` is empty for an old revision, of which only the sizes change."""
-    for component, size in {**move.pools, FRONTEND: move.frontends}.items():
+    for component, size in {**move.pools, FRONTEND: move.frontends, BATCH: min(move.frontends, 1)}.items():
         group, notes = revision[component], {}
-        if component != FRONTEND:
+        if component in move.pools:
             notes = {GPUS: str(side.gpus[component]), WANTED: str(side.wanted[component])}
             await _mark_least_busy(group, size, writer, probes)
-        if bodies:
+        if component in bodies:
             await asyncio.to_thread(writer.ensure, bodies[component], size, notes)
         elif group.deployment:
-            await asyncio.to_thread(writer.adjust, "Deployment", group.deployment, size, notes)
+            await asyncio.to_thread(writer.adjust, "Deployment", group.deployment, 0 if bodies else size, notes)
 
 
 async def _mark_least_busy(group: Group, size: int, writer: Writer, probes: Probes) -> None:

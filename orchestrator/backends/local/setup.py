@@ -46,6 +46,7 @@ class Setup:
     listen_host: str
     port: int
     ports: dict[str, int]  # of each model's frontend
+    batch_ports: dict[str, int]
     envoy: Path | None
     control: ControlOptions  # with its port
     folders: dict[str, Path]
@@ -65,6 +66,7 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
     with ExitStack() as claims:
         port = claim_port(options.host, options.port, claims) if options.port else claim_free_port(claims)
         ports = {name: claim_free_port(claims) if checked.spec.gateway else port for name in models}
+        batch_ports = {name: claim_free_port(claims) for name, model in models.items() if model.batch}
         control = replace(options.control, port=_control_port(options, claims))
         host = Host(find_gpus() if EngineKind.GPU in kinds else [], available_memory())
         spec = fit_to_host(checked, host, say)
@@ -78,6 +80,7 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
             options.host,
             port,
             ports,
+            batch_ports,
             envoy,
             control,
             folders,

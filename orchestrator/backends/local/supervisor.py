@@ -26,6 +26,12 @@ from orchestrator.scaling.decision import Decision
 _POLL_S = 0.1
 
 
+class _Frontend(Child):
+    def __init__(self, name: str, surroundings: Surroundings, site: Site, host: str, port: int) -> None:
+        super().__init__(name, surroundings)
+        self.site, self.host, self.port, self.url = site, host, port, f"http://{address(host, port)}"
+
+
 class Supervisor:
     def __init__(
         self, setup: Setup, programs: Programs, probes: Probes, reaper: Reaper, tasks: asyncio.TaskGroup
@@ -35,7 +41,7 @@ class Supervisor:
         self._programs, self._probes, self._tasks = programs, probes, tasks
         self._surroundings = Surroundings(setup.logs, reaper, setup.say, self._record_change, asyncio.Event())
         self._sites: dict[str, Site] = {}
-        self._frontends: dict[str, Child] = {}
+        self._frontends: list[_Frontend] = []
         self._controller = Child("controller", self._surroundings)
         self._gateways = [Child("gateway", self._surroundings)] if setup.envoy else []
         self.narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
@@ -54,7 +60,10 @@ class Supervisor:
             )
             prefix = f"{re.sub(r'[^A-Za-z0-9.-]', '_', name)}-{index}-" if len(setup.spec.models) > 1 else ""
             self._sites[name] = site
-            self._frontends[name] = Child(f"{prefix}frontend", self._surroundings)
+            host = LOOPBACK if setup.envoy else setup.listen_host
+            for label, ports in (("frontend", setup.ports), ("batch-frontend", setup.batch_ports)):
+                if name in ports:
+                    self._frontends.append(_Frontend(f"{prefix}{label}", self._surroundings, site, host, ports[name]))
             for role in model.pools.by_role():
                 key = PoolKey(name, role)
                 program = partial(programs.worker, site, role, setup.checked.shapes[name])
@@ -68,23 +77,22 @@ class Supervisor:
         return f"http://{address(self.setup.listen_host, self.setup.port)}"
 
     def children(self) -> list[Child]:
-        return [self._controller, *self._gateways, *self._frontends.values(), *self._workers()]
+        return [self._controller, *self._gateways, *self._frontends, *self._workers()]
 
     def gpu_hours(self) -> float:
         return (self._gpu_seconds + self._gpus * (time.monotonic() - self._counted_s)) / 3600
 
     async def start(self) -> None:
         """Returns once every model answers."""
-        for name, frontend in self._frontends.items():
-            listen = self._frontend_address(name)
+        for frontend in self._frontends:
             self._tasks.create_task(
-                frontend.run(self._programs.frontend(self._sites[name], *listen, self._frontend_url(name)))
+                frontend.run(self._programs.frontend(frontend.site, frontend.host, frontend.port, frontend.url))
             )
         for key, pool in self.setup.spec.pools():
             await self.pools[key].resize(pool.initial_size)
-        await _until(lambda: all(child.state is State.READY for child in [*self._frontends.values(), *self._workers()]))
-        for name in self._sites:
-            while not await self._probes.lists_a_model(self._frontend_url(name)):
+        await _until(lambda: all(child.state is State.READY for child in [*self._frontends, *self._workers()]))
+        for frontend in self._frontends:
+            while not await self._probes.lists_models(frontend.url, frontend.site.served_names):
                 await asyncio.sleep(_POLL_S)
         self.narrator.begin(time.monotonic())
         self._tasks.create_task(self._controller.run(self._programs.controller(self.setup)))
@@ -97,7 +105,7 @@ class Supervisor:
     async def stop(self) -> None:
         """Frontends go first: the requests that they still hold need workers, and the gateway."""
         self._stopping = True
-        await _drain([self._controller, *self._frontends.values()])
+        await _drain([self._controller, *self._frontends])
         await _drain([*self._gateways, *self._workers()])
 
     async def look(self) -> Situation:
@@ -105,13 +113,9 @@ class Supervisor:
         for name, site in self._sites.items():
             pools = {key.role: pool for key, pool in self.pools.items() if key.model == name}
             counts = {role: pool.counts() for role, pool in pools.items()}
-            fleet[name] = Serving(
-                [site.namespace],
-                [self._frontend_url(name)],
-                counts,
-                {role: pool.ready() for role, pool in pools.items()},
-                site.public_name,
-            )
+            live, *batch = (frontend.url for frontend in self._frontends if frontend.site is site)
+            workers = {role: pool.ready() for role, pool in pools.items()}
+            fleet[name] = Serving([site.namespace], [live], counts, workers, site.served_names, batch)
         return Situation(self.setup.spec, fleet, self._stored)
 
     async def resize(self, decision: Decision) -> None:
@@ -127,12 +131,6 @@ class Supervisor:
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         self.setup.say(text)
-
-    def _frontend_address(self, model: str) -> tuple[str, int]:
-        return LOOPBACK if self._gateways else self.setup.listen_host, self.setup.ports[model]
-
-    def _frontend_url(self, model: str) -> str:
-        return f"http://{address(*self._frontend_address(model))}"
 
     def _workers(self) -> list[WorkerProcess]:
         return [worker for pool in self.pools.values() for worker in pool.workers]

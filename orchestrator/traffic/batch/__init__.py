@@ -1,0 +1,1 @@
+"""Resumable batch jobs, in OpenAI's batch format."""

@@ -1,0 +1,120 @@
+"""The output file, which is also the record of what is done. A row counts once its line is whole."""
+
+import fcntl
+import io
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchestrator.errors import InputError, TrimtabError
+from orchestrator.traffic.batch.rows import fingerprint
+
+_SYNC_S = 5
+
+
+class _Written(msgspec.Struct):
+    custom_id: str | int
+
+
+class _Job(msgspec.Struct):
+    input: str
+    schema: str | None
+    format: int = 1
+
+
+def errors_path(output: Path) -> Path:
+    return output.with_name(f"{output.name.removesuffix('.jsonl')}.errors.jsonl")
+
+
+def job_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.job")
+
+
+class Journal:
+    def __init__(self, output: io.FileIO, errors: io.FileIO, done: set[int]) -> None:
+        self.done_before, self.answered, self.failed = done, len(done), 0
+        self._output, self._errors, self._synced_s = output, errors, time.monotonic()
+
+    def write(self, result: dict[str, Any]) -> None:
+        file, line = self._errors if result["error"] else self._output, msgspec.json.encode(result) + b"\n"
+        end = file.seek(0, os.SEEK_END)
+        try:
+            while line:
+                line = line[file.write(line) :]
+            if time.monotonic() - self._synced_s > _SYNC_S:
+                self.sync()
+        except OSError as error:
+            with suppress(OSError):
+                file.truncate(end)
+            raise TrimtabError(
+                f"Cannot write {file.name}: {error.strerror}. Make room, and run the same command again."
+            ) from None
+        self.failed += bool(result["error"])
+        self.answered += not result["error"]
+
+    def sync(self) -> None:
+        os.fsync(self._output.fileno())
+        self._synced_s = time.monotonic()
+
+
+@contextmanager
+def journal(path: Path, input_digest: str, schema_digest: str | None) -> Iterator[Journal]:
+    """Rows that failed in an earlier run are tried again, so the errors file starts empty."""
+    with ExitStack() as files:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            output = files.enter_context(path.open("ab", buffering=0))
+            fcntl.flock(output, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _claim(path, _Job(input_digest, schema_digest))
+            done = _recover(path, output)
+            errors = files.enter_context(errors_path(path).open("wb", buffering=0))
+        except BlockingIOError:
+            raise TrimtabError(f"Another job is writing {path}") from None
+        except OSError as error:
+            raise TrimtabError(f"Cannot write {error.filename or path}: {error.strerror}") from None
+        book = Journal(output, errors, done)
+        try:
+            yield book
+            book.sync()
+        finally:
+            if not book.failed:
+                errors_path(path).unlink(missing_ok=True)
+
+
+def _claim(path: Path, job: _Job) -> None:
+    if not path.stat().st_size:
+        with job_path(path).open("wb", buffering=0) as file:
+            file.write(msgspec.json.encode(job))
+            os.fsync(file.fileno())
+        return
+    try:
+        earlier = msgspec.json.decode(job_path(path).read_bytes(), type=_Job)
+    except (FileNotFoundError, msgspec.DecodeError):
+        raise InputError(
+            f"{path} exists, and {job_path(path).name} does not say from which job; choose another --output"
+        ) from None
+    if earlier != job:
+        what = "input" if earlier.input != job.input else "schema"
+        raise InputError(f"The {what} has changed since {path} was begun; restore it, or choose another --output")
+
+
+def _recover(path: Path, output: io.FileIO) -> set[int]:
+    done, whole_bytes = set(), 0
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.endswith(b"\n"):  # a kill cut it short
+                break
+            try:
+                done.add(fingerprint(msgspec.json.decode(line, type=_Written).custom_id))
+            except msgspec.DecodeError:
+                raise InputError(
+                    f"{path}:{number}: this line is damaged; delete it, and its row is sent again"
+                ) from None
+            whole_bytes += len(line)
+    output.truncate(whole_bytes)
+    return done

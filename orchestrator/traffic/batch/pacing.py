@@ -1,0 +1,86 @@
+"""How many requests a job keeps under way. No I/O and no clock.
+
+It grows while that brings throughput. Where it knows the live traffic's targets it also stays clear of them: its own
+requests share steps and prefill workers with the live ones, so their latency is the live latency.
+"""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+MOST_REQUESTS = 2048
+_WINDOW_S = 0.5
+_WORTHWHILE = 1.05
+# Shares of a target. A mean must leave room for the requests that are slower than it.
+_ITL_ROOM, _ITL_LIMIT = 0.74, 0.82
+_WAIT_ROOM, _WAIT_LIMIT = 0.1, 0.2
+
+
+@dataclass(frozen=True)
+class LiveTargets:
+    ttft_s: float
+    itl_s: float
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self.targets: LiveTargets | None = None
+        self._limit = self._best_limit = 4.0
+        self._best_rate = self._changed_s = 0.0
+        self._quickest_s = float("inf")
+        self._latencies_s: list[float] = []
+        self._ttfts_s: list[float] = []
+        self._itls_s: list[float] = []
+
+    @property
+    def limit(self) -> int:
+        return round(self._limit)
+
+    def refused(self, began_s: float, now_s: float) -> None:
+        if began_s >= self._changed_s:  # a burst of refusals counts once
+            self._back_off(0.7, now_s)
+
+    def timed(self, began_s: float, now_s: float, ttft_s: float, itl_s: float | None) -> None:
+        """From a streamed request."""
+        if began_s < self._changed_s:
+            return
+        self._ttfts_s.append(ttft_s)
+        self._itls_s += [itl_s] if itl_s else []
+        if len(self._ttfts_s) >= min(self.limit, 3) and not self._is_within(_WAIT_LIMIT, _ITL_LIMIT):
+            self._back_off(0.8, now_s)
+
+    def answered(self, began_s: float, now_s: float) -> None:
+        if began_s < self._changed_s:  # it ran under another limit
+            return
+        self._latencies_s.append(now_s - began_s)
+        if len(self._latencies_s) < self._limit or now_s - self._changed_s < _WINDOW_S:
+            return
+        rate = self._limit / max(fmean(self._latencies_s), 1e-6)
+        if not self._is_within(_WAIT_ROOM, _ITL_ROOM):
+            self._change(self._limit, now_s)
+        elif rate > self._best_rate * _WORTHWHILE:
+            self._best_rate, self._best_limit = rate, self._limit
+            is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.75)
+            self._change(
+                max(self._limit * (2 if not self.targets else 1.5 if is_far else 1.15), self._limit + 1), now_s
+            )
+        else:
+            self._best_rate *= 0.97  # so that it tries again, and finds workers that have been added
+            self._change(min(self._limit, 2 * self._best_limit), now_s)
+
+    def _is_within(self, wait_share: float, itl_share: float) -> bool:
+        if not self.targets or not self._ttfts_s:
+            return True
+        waited_s = fmean(self._ttfts_s) - min(self._quickest_s, *self._ttfts_s)
+        return (
+            waited_s <= wait_share * self.targets.ttft_s
+            and fmean(self._itls_s or [0]) <= itl_share * self.targets.itl_s
+        )
+
+    def _back_off(self, factor: float, now_s: float) -> None:
+        self._best_rate = 0
+        self._change(self._limit * factor, now_s)
+
+    def _change(self, limit: float, now_s: float) -> None:
+        self._limit, self._changed_s = min(max(limit, 1), MOST_REQUESTS), now_s
+        self._quickest_s = min(self._quickest_s, fmean(self._ttfts_s)) if self._ttfts_s else self._quickest_s
+        self._latencies_s, self._ttfts_s, self._itls_s = [], [], []

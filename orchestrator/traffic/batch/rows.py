@@ -1,0 +1,70 @@
+"""The input file. It is read twice and never held: once to check all of it, and once to send it."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchestrator.errors import InputError
+from orchestrator.traffic.text_lines import BadLine, numbered_lines
+
+MOST_ROWS = 50_000_000
+_LONGEST_LINE = 100_000_000
+CHAT = "/v1/chat/completions"
+_PATHS = (CHAT, "/v1/completions", "/v1/embeddings", "/v1/responses")
+
+
+class Row(msgspec.Struct):
+    custom_id: str | int
+    body: dict[str, Any]
+    method: str = "POST"
+    url: str = CHAT
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    digest: str  # of the rows, so that other line ends or blank lines are no change
+
+
+_decode = msgspec.json.Decoder(Row).decode
+
+
+def fingerprint(custom_id: str | int) -> int:
+    """Smaller than most ids, of which millions are kept."""
+    return int.from_bytes(hashlib.blake2b(str(custom_id).encode(), digest_size=11).digest())
+
+
+def read_rows(path: Path, digest: "hashlib._Hash") -> Iterator[tuple[int, Row]]:
+    try:
+        for number, text in numbered_lines(path, _LONGEST_LINE):
+            try:
+                row = _decode(text)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise BadLine(number, f"each line must be one JSON object with custom_id and body ({error})") from None
+            if row.method.upper() != "POST" or row.url not in _PATHS:
+                raise BadLine(number, f"method must be POST, and url one of {', '.join(_PATHS)}")
+            digest.update(text.strip().encode() + b"\n")
+            yield number, row
+    except BadLine as bad:
+        raise InputError(f"{path}:{bad.number}: {bad.problem}") from None
+
+
+def survey(path: Path, *, chat_only: bool) -> Survey:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: the input must be a regular file, since it is read twice")
+    digest, seen = hashlib.sha256(), set[int]()
+    for number, row in read_rows(path, digest):
+        if (mark := fingerprint(row.custom_id)) in seen:
+            raise InputError(f"{path}:{number}: the custom_id {row.custom_id!r:.80} is on an earlier line too")
+        if chat_only and row.url != CHAT:
+            raise InputError(f"{path}:{number}: --schema needs the url {CHAT}")
+        if len(seen) == MOST_ROWS:
+            raise InputError(f"{path}:{number}: a job may have at most {MOST_ROWS:,} rows; split it")
+        seen.add(mark)
+    if not seen:
+        raise InputError(f"{path}: it has no rows")
+    return Survey(len(seen), digest.hexdigest())

@@ -1,0 +1,120 @@
+"""One row's request, with its retries."""
+
+import asyncio
+import itertools
+import random
+import time
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
+from orchestrator.traffic.batch.rows import CHAT, Row, fingerprint
+from orchestrator.traffic.batch.schema import AnswerSchema, BadAnswer
+
+_ANSWER_ATTEMPTS = 3
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30
+_STREAMED_OF_LIMIT = 12  # about this many of the requests under way are streamed, to see TTFT and ITL
+_HARD_TO_JOIN = ("tools", "functions", "logprobs", "n", "audio")
+
+
+class _Failure(Exception):
+    def __init__(
+        self, code: str, message: str, *, may_pass: bool, status: int | None = None, wait_s: float = 0
+    ) -> None:
+        self.code, self.message, self.may_pass, self.status, self.wait_s = code, message, may_pass, status, wait_s
+
+
+class Sender:
+    def __init__(
+        self, session: aiohttp.ClientSession, root: str, pacer: Pacer, schema: AnswerSchema | None, attempts: int
+    ) -> None:
+        self._session, self._root, self._pacer, self._schema, self._attempts = session, root, pacer, schema, attempts
+        self._served: set[str] = set()
+
+    async def result_of(self, row: Row) -> dict[str, Any]:
+        """A line of OpenAI's batch output."""
+        result = {"id": f"batch_req_{fingerprint(row.custom_id):022x}", "custom_id": row.custom_id}
+        body = {key: value for key, value in row.body.items() if key not in ("stream", "stream_options")}
+        body |= {"response_format": self._schema.response_format} if self._schema else {}
+        bad_answers = 0
+        for attempt in itertools.count(1):
+            began_s = time.monotonic()
+            try:
+                answer = await self._ask(row.url, body, began_s)
+                self._pacer.answered(began_s, time.monotonic())
+                self._served.add(str(body.get("model")))
+                if self._schema:
+                    self._schema.clean(answer)
+                return result | {
+                    "response": {"status_code": 200, "request_id": answer.get("id"), "body": answer},
+                    "error": None,
+                }
+            except BadAnswer as bad:
+                if (bad_answers := bad_answers + 1) == _ANSWER_ATTEMPTS:
+                    response = {"status_code": 200, "request_id": answer.get("id"), "body": answer}
+                    return result | {"response": response, "error": {"code": "invalid_answer", "message": str(bad)}}
+                body["seed"] = random.getrandbits(31)
+            except _Failure as failure:
+                if not failure.may_pass or attempt - bad_answers >= self._attempts:
+                    response = {"status_code": failure.status} if failure.status else {}
+                    return result | {
+                        "response": response or None,
+                        "error": {"code": failure.code, "message": failure.message},
+                    }
+                self._pacer.refused(began_s, time.monotonic())
+                pause_s = min(_FIRST_PAUSE_S * 2 ** min(attempt, 16), _LONGEST_PAUSE_S) * random.uniform(0.5, 1)
+                await asyncio.sleep(max(pause_s, min(failure.wait_s, 10 * _LONGEST_PAUSE_S)))
+        raise AssertionError
+
+    async def _ask(self, path: str, body: dict[str, Any], began_s: float) -> dict[str, Any]:
+        can_stream = self._pacer.targets and path == CHAT and not any(key in body for key in _HARD_TO_JOIN)
+        if is_streamed := can_stream and random.random() * self._pacer.limit < _STREAMED_OF_LIMIT:
+            body = body | {"stream": True, "stream_options": {"include_usage": True}}
+        try:
+            async with self._session.post(
+                self._root + path.removeprefix("/v1"), data=msgspec.json.encode(body)
+            ) as response:
+                if response.status != 200:
+                    raise self._refusal(response, await response.text(errors="replace"), str(body.get("model")))
+                if not self._pacer.targets and (stated := response.headers.get("x-live-targets")):
+                    self._pacer.targets = LiveTargets(*msgspec.json.decode(stated, type=tuple[float, float]))
+                if is_streamed:
+                    return await self._joined(response, began_s)
+                return msgspec.json.decode(await response.read(), type=dict[str, Any])
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            raise _Failure("no_answer", str(error) or type(error).__name__, may_pass=True) from None
+
+    def _refusal(self, response: aiohttp.ClientResponse, text: str, model: str) -> _Failure:
+        status, wait = response.status, response.headers.get("Retry-After", "")
+        # Dynamo forgets a model while it has no decode worker.
+        may_pass = status in (408, 429) or status >= 500 or (status == 404 and model in self._served)
+        return _Failure(
+            f"http_{status}", text[:1000], may_pass=may_pass, status=status, wait_s=int(wait) if wait.isdecimal() else 0
+        )
+
+    async def _joined(self, response: aiohttp.ClientResponse, began_s: float) -> dict[str, Any]:
+        whole: dict[str, Any] = {}
+        texts: dict[str, list[str]] = {"content": [], "reasoning_content": []}
+        finish_reason, first_s = None, 0.0
+        async for line in response.content:
+            if not line.startswith(b"data:") or b"[DONE]" in line[:14]:
+                continue
+            event, first_s = msgspec.json.decode(line[5:], type=dict[str, Any]), first_s or time.monotonic()
+            whole |= {key: value for key, value in event.items() if value is not None}
+            for choice in event.get("choices") or ():
+                finish_reason = choice.get("finish_reason") or finish_reason
+                for field, pieces in texts.items():
+                    pieces.append((choice.get("delta") or {}).get(field) or "")
+        if "error" in whole or not finish_reason:
+            raise _Failure("no_answer", str(whole.get("error", "the stream was cut")), may_pass=True)
+        tokens, now_s = whole.get("usage", {}).get("completion_tokens", 1), time.monotonic()
+        self._pacer.timed(began_s, now_s, first_s - began_s, (now_s - first_s) / (tokens - 1) if tokens > 1 else None)
+        message = {"role": "assistant", "content": ""} | {
+            field: text for field, p in texts.items() if (text := "".join(p))
+        }
+        return whole | {
+            "object": "chat.completion",
+            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+        }

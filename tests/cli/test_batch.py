@@ -1,0 +1,146 @@
+import asyncio
+import json
+import resource
+import subprocess
+from collections import Counter
+from functools import partial
+
+import pytest
+from aiohttp import web
+
+from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
+from tests.support.deployment import TRIMTAB, trimtab
+from tests.support.fake_server import serving, stream
+from tests.support.jobs import ids_in, row, write_rows
+from tests.support.waiting import wait_for
+
+
+def completion(text, finish="stop"):
+    return web.json_response({"id": "c", "choices": [{"message": {"content": text}, "finish_reason": finish}]})
+
+
+async def prompt_of(request):
+    return (await request.json())["messages"][0]["content"]
+
+
+async def echo(request):
+    await asyncio.sleep(0.02)
+    return completion(await prompt_of(request))
+
+
+def arguments(url, folder, *more):
+    return ["batch", url, "--input", folder / "in.jsonl", "--output", folder / "out.jsonl", *more]
+
+
+def test_killed_mid_write_again_and_again_it_ends_with_each_row_once(tmp_path):
+    ids, output = write_rows(tmp_path, 600), tmp_path / "out.jsonl"
+    with serving(echo) as url:
+        for lines in (20, 150):
+            with subprocess.Popen([*TRIMTAB, *arguments(url, tmp_path)]) as job:
+                wait_for(lambda lines=lines: output.exists() and output.read_bytes().count(b"\n") > lines, pause_s=0.01)
+                job.kill()
+            output.write_bytes(output.read_bytes()[:-15])
+        assert trimtab(*arguments(url, tmp_path)).returncode == 0
+    assert ids_in(output) == ids
+    results = map(json.loads, output.read_text().splitlines())
+    assert all(r["response"]["body"]["choices"][0]["message"]["content"] == r["custom_id"] for r in results)
+
+
+def test_passing_faults_are_retried_and_lasting_ones_reported_and_retried_next_time(tmp_path):
+    ids, tries = write_rows(tmp_path, 5), Counter()
+
+    async def answer(request):
+        tries[prompt := await prompt_of(request)] += 1
+        if tries[prompt] > 1 or prompt == ids[4]:
+            return await stream(request)
+        return (
+            await stream(request, finish=None)
+            if prompt == ids[3]
+            else web.Response(status=(429, 503, 400)[ids.index(prompt)])
+        )
+
+    with serving(answer) as url:
+        first = trimtab(*arguments(url, tmp_path, "--itl=10s"))
+        assert first.returncode == 1 and "1 rows failed" in first.stderr
+        assert json.loads((tmp_path / "out.errors.jsonl").read_text())["error"]["code"] == "http_400"
+        assert trimtab(*arguments(url, tmp_path, "--itl=10s")).returncode == 0
+    assert ids_in(tmp_path / "out.jsonl") == ids and not (tmp_path / "out.errors.jsonl").exists()
+
+
+def test_answers_are_unwrapped_or_retried_and_reported(tmp_path):
+    answers = ['```json\n{"n": 1}\n```', 'Here: {"n": 1} Enjoy!', '{"n": "one"}', '{"inner": {"n": 1}, ', '{"n": 1}']
+    ids, tries = write_rows(tmp_path, len(answers)), Counter()
+    (tmp_path / "schema").write_text(json.dumps({"properties": {"n": {"type": "integer"}}, "required": ["n"]}))
+
+    async def answer(request):
+        assert (await request.json())["response_format"]["json_schema"]["schema"]["required"] == ["n"]
+        tries[index := ids.index(await prompt_of(request))] += 1
+        return completion(answers[index], "length" if index == 4 else "stop")
+
+    with serving(answer) as url:
+        assert trimtab(*arguments(url, tmp_path, "--schema", tmp_path / "schema")).returncode == 1
+    good = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [result["response"]["body"]["choices"][0]["message"]["content"] for result in good] == ['{"n": 1}'] * 2
+    assert ids_in(tmp_path / "out.errors.jsonl") == ids[2:] and tries == {0: 1, 1: 1, 2: 3, 3: 3, 4: 3}
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("{oops\n", "in.jsonl:4: each line"),
+        (row("row-00001"), "in.jsonl:4: the custom_id 'row-00001'"),
+        (row("new"), "input has changed"),
+    ],
+    ids=["bad JSON", "duplicate", "changed"],
+)
+def test_a_bad_input_is_refused_and_the_output_kept(tmp_path, more, message):
+    ids, rows = write_rows(tmp_path, 3), tmp_path / "in.jsonl"
+    with serving(echo) as url:
+        trimtab(*arguments(url, tmp_path))
+        rows.write_bytes(b"\xef\xbb\xbf" + rows.read_bytes().replace(b"\n", b"\r\n"))
+        assert trimtab(*arguments(url, tmp_path)).returncode == 0
+        rows.write_bytes(rows.read_bytes() + more.encode())
+        run = trimtab(*arguments(url, tmp_path))
+    assert run.returncode == 2 and message in run.stderr and ids_in(tmp_path / "out.jsonl") == ids
+
+
+def test_a_full_disk_loses_nothing(tmp_path):
+    ids, no_room = write_rows(tmp_path, 50), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (3000, 3000))
+    with serving(echo) as url:
+        run = subprocess.run([*TRIMTAB, *arguments(url, tmp_path)], preexec_fn=no_room, capture_output=True, text=True)
+        assert run.returncode == 1 and "Make room" in run.stderr and 0 < len(ids_in(tmp_path / "out.jsonl")) < 50
+        assert trimtab(*arguments(url, tmp_path)).returncode == 0
+    assert ids_in(tmp_path / "out.jsonl") == ids
+
+
+def test_a_second_job_on_one_output_is_refused(tmp_path):
+    write_rows(tmp_path, 3)
+    with serving(lambda _: asyncio.sleep(600)) as url, subprocess.Popen([*TRIMTAB, *arguments(url, tmp_path)]) as first:
+        wait_for((tmp_path / "out.jsonl.job").exists)
+        assert "Another job is writing" in trimtab(*arguments(url, tmp_path)).stderr
+        first.terminate()
+
+
+def test_a_wrong_key_stops_the_job_early(tmp_path):
+    async def refuse(_):
+        return web.Response(status=401, text="wrong key")
+
+    write_rows(tmp_path, 500)
+    with serving(refuse) as url:
+        assert "wrong key" in trimtab(*arguments(url, tmp_path)).stderr
+    assert len(ids_in(tmp_path / "out.errors.jsonl")) < 20
+
+
+@pytest.mark.parametrize(("targets", "least", "most"), [(None, 200, 900), (LiveTargets(2, 0.05), 60, 110)])
+def test_the_pacer_fills_a_server_but_stays_within_live_targets(targets, least, most):
+    pacer, now_s = Pacer(), 0
+    pacer.targets = targets
+    for _ in range(60):
+        limit, began_s = pacer.limit, now_s
+        itl_s = 0.02 + 0.0002 * min(limit, 200)
+        ttft_s = 0.1 + 50 * itl_s * max(limit / 200 - 1, 0)
+        now_s += ttft_s + 50 * itl_s
+        for _ in range(limit):
+            pacer.timed(began_s, now_s, ttft_s, itl_s)
+            pacer.answered(began_s, now_s)
+    assert least <= pacer.limit <= most

@@ -1,0 +1,110 @@
+"""Adapters, separate caches and the journeys example, on the real CPU engine behind the gateway."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from orchestrator.signals.cache_hits import PROMPT_TOKENS
+from tests.support.client import ask, fresh_prompt, metric
+from tests.support.deployment import running, trimtab
+from tests.support.specs import write_spec
+
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
+EXAMPLE = Path("examples/journeys")
+
+
+def make_adapter(folder):
+    folder.mkdir()
+    rng, weights = np.random.default_rng(0), {}
+    for layer in range(30):
+        for name, shape in (("lora_A", (8, 576)), ("lora_B", (192, 8))):
+            weights[f"base_model.model.model.layers.{layer}.self_attn.v_proj.{name}.weight"] = rng.normal(
+                0, 0.2, shape
+            ).astype(np.float32)
+    save_file(weights, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["v_proj"], "bias": "none"}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("adapters")
+
+
+@pytest.fixture(scope="module")
+def up(folder):
+    make_adapter(folder / "lora")
+    (folder / "keys").write_text("alice: alice-key\nbob: bobby-key\n")
+    spec = write_spec(
+        folder,
+        {"gateway": {"keysFile": "keys", "separateCaches": True}},
+        engine={"kind": "cpu", "maxModelLen": 640, "kvCacheSize": "24Mi"},
+        targets={"ttft": "60s", "itl": "2s"},
+        pools={"prefill": {"max": 1}},
+        cache={"cpu": "256Mi", "disk": {"size": "1Gi", "path": "kv"}},
+        adapters={"tuned": "./lora"},
+        batch={},
+    )
+    with running(spec) as deployment:
+        deployment.pin(decode=1)
+        yield deployment
+
+
+def answer(up, prompt, model="m", key="alice-key", **options):
+    headers = {"Authorization": f"Bearer {key}"} | options.pop("headers", {})
+    seen = ask(up.url, prompt, 6, model=model, headers=headers, **options)
+    return seen.text, (seen.usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+
+
+def test_an_adapter_never_gets_the_base_models_kv(up):
+    prompt = fresh_prompt(70)
+    base, _ = answer(up, prompt)
+    up.wait_for(lambda: metric(up.port_url("prefill-0", "cache_stats"), "lmcache_mp_l2_usage_bytes"))
+    tuned, cached = answer(up, prompt, "tuned")
+    assert tuned != base and cached == 0
+    assert answer(up, prompt, "tuned")[1] >= 64 and answer(up, prompt)[0] == base
+
+
+def test_one_key_never_hits_anothers_cache_and_a_purge_empties_the_disk(up, folder):
+    prompt = fresh_prompt(70)
+    answer(up, prompt)
+    assert answer(up, prompt)[1] >= 64
+    posing = {"headers": {"x-tenant-id": "alice", "x-trimtab-client": "alice"}, "nvext": {"cache_salt": "alice"}}
+    assert answer(up, prompt, key="bobby-key", **posing)[1] == 0
+    files = set(folder.glob("kv/*/*/kv/*"))
+    assert files and trimtab("purge", "--controller", up.controller).returncode == 0
+    assert not any(file.exists() for file in files) and answer(up, fresh_prompt(70))[0]
+
+
+def test_the_journeys_example_gives_valid_journeys_with_its_instruction_cached(up, folder):
+    with (EXAMPLE / "logs.jsonl").open() as logs, (folder / "in.jsonl").open("w") as rows:
+        subprocess.run([sys.executable, "-m", "examples.journeys.requests", "m"], stdin=logs, stdout=rows, check=True)
+    files = ("--input", folder / "in.jsonl", "--output", folder / "out.jsonl", "--schema", EXAMPLE / "schema.json")
+    run = trimtab("batch", up.url, *files, env={"OPENAI_API_KEY": "alice-key"}, timeout_s=900)
+    assert run.returncode == 0, run.stderr
+    bodies = [json.loads(line)["response"]["body"] for line in (folder / "out.jsonl").read_text().splitlines()]
+    for body in bodies:
+        jsonschema.validate(
+            json.loads(body["choices"][0]["message"]["content"]), json.loads((EXAMPLE / "schema.json").read_text())
+        )
+    assert (
+        len(bodies) == 6 and sum(body["usage"]["prompt_tokens_details"]["cached_tokens"] >= 192 for body in bodies) >= 4
+    )
+
+
+def test_a_worker_that_is_added_later_has_the_adapter(up):
+    expected, base = (answer(up, "Name a colour.", model)[0] for model in ("tuned", "m"))
+    up.pin(decode=2)
+    up.wait_for(lambda: len(up.workers("decode")) == 2, 400)
+
+    def the_new_worker_has_answered():
+        assert answer(up, "Name a colour.", "tuned")[0] == expected != base
+        return metric(up.port_url("decode-1"), PROMPT_TOKENS)
+
+    up.wait_for(the_new_worker_has_answered, 180)

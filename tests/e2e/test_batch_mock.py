@@ -1,0 +1,38 @@
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.client import ask, fresh_prompt, metric
+from tests.support.deployment import running, trimtab
+from tests.support.jobs import ids_in, write_rows
+from tests.support.specs import linear_profile, write_spec
+
+MOCK = {"kind": "mock"}
+
+
+def test_a_killed_worker_loses_no_row_and_the_batch_grows_no_pool(tmp_path):
+    ids, output = write_rows(tmp_path, 150, " word" * 400, max_tokens=20), tmp_path / "out.jsonl"
+    spec = write_spec(
+        tmp_path, engine=MOCK, batch={}, router={"migrationLimit": 0}, simulated={"profile": linear_profile(tmp_path)}
+    )
+    with running(spec) as up, ThreadPoolExecutor() as threads:
+        job = threads.submit(trimtab, "batch", up.url, "--input", tmp_path / "in.jsonl", "--output", output)
+        up.wait_for(lambda: output.exists() and output.read_bytes().count(b"\n") > 20)
+        up.signal("decode-0", signal.SIGKILL)
+        assert job.result().returncode == 0, job.result().stderr
+        assert "→" not in up.output()
+    assert ids_in(output) == ids
+    bodies = [json.loads(line)["response"]["body"] for line in output.read_text().splitlines()]
+    assert {(body["object"], body["usage"]["completion_tokens"]) for body in bodies} == {("chat.completion", 20)}
+
+
+def test_in_one_router_a_live_prompt_passes_shorter_ones_of_a_batch(tmp_path):
+    spec = write_spec(
+        tmp_path, engine=MOCK, pools={"prefill": {"max": 1}}, simulated={"profile": linear_profile(tmp_path)}
+    )
+    with running(spec) as up, ThreadPoolExecutor(8) as threads:
+        headers = {"x-dynamo-meta-policy-class": "batch"}
+        batch = [threads.submit(ask, up.url, fresh_prompt(3000), headers=headers) for _ in range(8)]
+        up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests", policy_class="batch") >= 4)
+        live = ask(up.url, fresh_prompt(4000))
+        assert sum(answer.result().ended_s > live.ended_s for answer in batch) >= 2
