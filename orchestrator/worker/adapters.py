@@ -10,8 +10,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-
-import httpx
+from urllib.request import ProxyHandler, Request, build_opener
 
 from .download import download
 
@@ -19,6 +18,7 @@ DIGESTS = "TRIMTAB_ADAPTER_DIGESTS"
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what vLLM can be set to
 _POLL_S = 0.2
+_open = build_opener(ProxyHandler({})).open
 
 
 def prepare(sources: Mapping[str, str], worker_url: str) -> list[str]:
@@ -42,18 +42,21 @@ def prepare(sources: Mapping[str, str], worker_url: str) -> list[str]:
 
 
 def _load_when_ready(folders: Mapping[str, Path], url: str) -> None:
-    with httpx.Client(base_url=url, timeout=600, trust_env=False) as worker:
-        while not _is_ready(worker):
-            time.sleep(_POLL_S)
-        for name, folder in folders.items():
-            answer = worker.post("/v1/loras", json={"lora_name": name, "source": {"uri": f"file://{folder}"}})
-            if answer.is_error or answer.json().get("status") != "success":
-                print(f"RuntimeError: cannot load the adapter {name}: {answer.text}", file=sys.stderr)
-                os.kill(os.getpid(), signal.SIGTERM)
-                return
+    while not _is_ready(url):
+        time.sleep(_POLL_S)
+    for name, folder in folders.items():
+        body = json.dumps({"lora_name": name, "source": {"uri": f"file://{folder}"}}).encode()
+        try:
+            answer = json.load(_open(Request(f"{url}/v1/loras", body, {"Content-Type": "application/json"})))
+        except OSError as error:
+            answer = {"message": f"{error}; the lines above say why"}
+        if answer.get("status") != "success":
+            print(f"RuntimeError: cannot load the adapter {name}: {answer.get('message')}", file=sys.stderr)
+            os.kill(os.getpid(), signal.SIGTERM)
+            return
 
 
-def _is_ready(worker: httpx.Client) -> bool:
-    with suppress(httpx.HTTPError):
-        return worker.get("/health").is_success
+def _is_ready(url: str) -> bool:
+    with suppress(OSError), _open(f"{url}/health", timeout=5):
+        return True
     return False

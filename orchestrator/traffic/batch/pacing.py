@@ -9,7 +9,8 @@ from statistics import fmean
 
 MOST_REQUESTS = 2048
 _WINDOW_S = 0.5
-_WORTHWHILE = 1.05
+_WORTHWHILE = 1.04
+_REST_WINDOWS = 3  # before it tries again, and so finds workers that have been added
 # Shares of a target. A mean must leave room for the requests that are slower than it.
 _ITL_ROOM, _ITL_LIMIT = 0.74, 0.82
 _WAIT_ROOM, _WAIT_LIMIT = 0.1, 0.2
@@ -24,8 +25,8 @@ class LiveTargets:
 class Pacer:
     def __init__(self) -> None:
         self.targets: LiveTargets | None = None
-        self._limit = self._best_limit = 4.0
-        self._best_rate = self._changed_s = 0.0
+        self._limit, self._changed_s, self._resting = 4.0, 0.0, 0
+        self._smaller: tuple[float, float] | None = None  # the limit and its rate before a step up
         self._quickest_s = float("inf")
         self._latencies_s: list[float] = []
         self._ttfts_s: list[float] = []
@@ -55,17 +56,16 @@ class Pacer:
         if len(self._latencies_s) < self._limit or now_s - self._changed_s < _WINDOW_S:
             return
         rate = self._limit / max(fmean(self._latencies_s), 1e-6)
-        if not self._is_within(_WAIT_ROOM, _ITL_ROOM):
+        smaller, self._smaller, self._resting = self._smaller, None, self._resting - 1
+        if smaller and rate < smaller[1] * _WORTHWHILE:
+            self._resting = _REST_WINDOWS
+            self._change(smaller[0], now_s)
+        elif self._resting > 0 or not self._is_within(_WAIT_ROOM, _ITL_ROOM):
             self._change(self._limit, now_s)
-        elif rate > self._best_rate * _WORTHWHILE:
-            self._best_rate, self._best_limit = rate, self._limit
-            is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.75)
-            self._change(
-                max(self._limit * (2 if not self.targets else 1.5 if is_far else 1.15), self._limit + 1), now_s
-            )
         else:
-            self._best_rate *= 0.97  # so that it tries again, and finds workers that have been added
-            self._change(min(self._limit, 2 * self._best_limit), now_s)
+            is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.75)
+            self._smaller = (self._limit, rate)
+            self._change(max(self._limit * (2 if not self.targets else 1.5 if is_far else 1.2), self._limit + 1), now_s)
 
     def _is_within(self, wait_share: float, itl_share: float) -> bool:
         if not self.targets or not self._ttfts_s:
@@ -77,7 +77,7 @@ class Pacer:
         )
 
     def _back_off(self, factor: float, now_s: float) -> None:
-        self._best_rate = 0
+        self._smaller = None
         self._change(self._limit * factor, now_s)
 
     def _change(self, limit: float, now_s: float) -> None:
