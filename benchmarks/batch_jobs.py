@@ -19,7 +19,7 @@ from orchestrator.traffic.driver import drive
 from orchestrator.traffic.score import attainment
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import TRIMTAB, running, trimtab
-from tests.support.jobs import row, write_rows
+from tests.support.jobs import ids_in, row, write_rows
 from tests.support.specs import linear_profile, write_spec
 from tests.support.waiting import wait_for
 
@@ -92,14 +92,14 @@ def beside_live(folder):
         rng, outcomes = random.Random(0), []
         asyncio.run(drive(up.url, "m", independent(arrivals(lambda _: 4, 60, rng), 1500, 60, rng), outcomes.append))
         pools = ControlClient(up.controller).call("GetStatus")["models"]["m"]["pools"]
-        return f"live attainment {attainment(outcomes, targets):.1%}, pools {pools['prefill']['desired']}:{pools['decode']['desired']}"
+        sizes = ":".join(str(pools[role]["desired"]) for role in ("prefill", "decode"))
+        return f"live attainment {attainment(outcomes, targets):.1%}, pools {sizes}"
 
     with running(write_spec(folder, engine=MOCK, batch={}, pools=pools, simulated=simulated)) as up:
         print(f"mock, alone: {live_run(up)}")
         with job(up.url, folder):
-            print(
-                f"beside a batch: {live_run(up)}; {len((folder / 'out.jsonl').read_bytes().splitlines()) / 60:.1f} rows/s"
-            )
+            print(f"beside a batch: {live_run(up)}")
+    print(f"the batch did {len(ids_in(folder / 'out.jsonl')) / 60:.1f} rows/s")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ REPORT = msgspec.msgpack.encode({"wall_time": 0.03, "scheduled_requests": COUNTS
 
 
 class MadeUpSignals:
-    async def observe(self, fleet, targets, now_s):
+    async def observe(self, fleet, spec, now_s):
         pools = {
             role: PoolObservation(
                 counts, serving_steps({(str(n), 0): REPORT for n in range(counts.ready)}, range(counts.ready))

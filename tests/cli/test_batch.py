@@ -114,8 +114,11 @@ def test_a_full_disk_loses_nothing(tmp_path):
 
 
 def test_a_second_job_on_one_output_is_refused(tmp_path):
+    async def never(_):
+        await asyncio.Event().wait()
+
     write_rows(tmp_path, 3)
-    with serving(lambda _: asyncio.sleep(600)) as url, subprocess.Popen([*TRIMTAB, *arguments(url, tmp_path)]) as first:
+    with serving(never) as url, subprocess.Popen([*TRIMTAB, *arguments(url, tmp_path)]) as first:
         wait_for((tmp_path / "out.jsonl.job").exists)
         assert "Another job is writing" in trimtab(*arguments(url, tmp_path)).stderr
         first.terminate()
