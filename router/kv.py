@@ -15,6 +15,7 @@ class RouterSettings:
     block_size: int
     migration_limit: int
     queue: str  # `shortest-first`, `in-order` or `none`
+    most_waiting: int
 
     def frontend_arguments(self, *, has_peers: bool) -> list[str]:
         return [
@@ -39,6 +40,7 @@ class RouterSettings:
             "queue_policy": _QUEUE_POLICIES[self.queue],
             "prefill_busy_threshold_frac": 0.0,
             "quantum": _LIVE_QUANTUM,
+            "request_queue_limit_per_worker": self.most_waiting,
         }
         batch = {"name": "batch", "queue_policy": "fcfs", "prefill_busy_threshold_frac": 0.0, "quantum": 1}
         buckets = [{"min_tokens": 0, "bucket": "all"}]

@@ -20,6 +20,15 @@ class Probes:
         page = await self._get(f"{url}/v1/models")
         return bool(page and {model["id"] for model in json.loads(page)["data"]} >= set(names))
 
+    async def answers(self, url: str) -> bool:
+        try:
+            async with self._session.get(f"{url}/live", timeout=aiohttp.ClientTimeout(total=2)):
+                return True
+        except TimeoutError:
+            return False
+        except aiohttp.ClientError:  # it has closed its port, and is on its way out
+            return True
+
     async def listens(self, host: str, port: int) -> bool:
         try:
             _, writer = await asyncio.open_connection(host, port)

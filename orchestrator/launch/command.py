@@ -57,7 +57,9 @@ class Site:
 
 def router_settings(model: Model) -> RouterSettings:
     router = model.router
-    return RouterSettings(router.mode is RouterMode.KV, model.engine.block_size, router.migration_limit, router.queue)
+    return RouterSettings(
+        router.mode is RouterMode.KV, model.engine.block_size, router.migration_limit, router.queue, router.max_waiting
+    )
 
 
 def dynamo_environment(address: str, discovery: Mapping[str, str]) -> dict[str, str]:

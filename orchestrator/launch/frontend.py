@@ -19,6 +19,7 @@ def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = Fals
         **site.environment(),
         **_buckets_around("TTFT", targets.ttft),
         **_buckets_around("ITL", targets.itl),
+        "DYN_HTTP_OVERLOAD_STATUS_CODE": "503",  # not 529, which few clients know
         # A worker checks a request's images, and its refusal can only be a 400 if the stream has not begun.
         "DYN_HTTP_PRE_COMMIT_ERROR_PEEK_MS": "3000",
         # For this long a leaving frontend would answer 503 on connections that clients keep alive. With 0 it closes

@@ -118,6 +118,8 @@ class Router(Section):
     """`kv` sends a prompt where its prefix is cached."""
     queue: RouterQueue = RouterQueue.SHORTEST_FIRST
     """Which prompt goes next when every worker is busy. `none` leaves the queueing to the workers. `kv` mode only."""
+    max_waiting: Count = 512
+    """Requests that the router's queue holds for each worker. More get a 503."""
     migration_limit: Annotated[Whole, Field(le=100)] = 3
     """How often a request may move to another worker when its own dies. 0 turns that off."""
 

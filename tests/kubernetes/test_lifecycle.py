@@ -49,6 +49,12 @@ def test_it_installs_and_streams_an_answer_through_both_pools(release):
     assert workers["prefill_worker_id"] != workers["decode_worker_id"]
 
 
+def test_helm_test_verifies_it(release):
+    run = release.plane.helm("test", "one", "--timeout=90s")
+    assert run.returncode == 0, run.stderr
+    assert "pass        m: KV routing" in (release.node.folder / "one-verify/log").read_text()
+
+
 def test_both_pools_grow_under_load_and_every_monitored_name_exists(release):
     with load(release.url(), 4, 1500, 60) as outcomes:
         release.wait_for(lambda: all(ready(release, role) >= 2 for role in ROLES), 180)

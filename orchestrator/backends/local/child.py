@@ -16,6 +16,7 @@ from orchestrator.backends.local.reaper import Reaper
 from orchestrator.errors import TrimtabError
 
 _POLL_S = 0.2
+_PULSE_S, _FROZEN_S = 3, 20
 _WORTH_TELLING_S = 0.5
 _FIRST_BACKOFF_S = 1.0
 _LONGEST_BACKOFF_S = 60.0
@@ -36,6 +37,7 @@ class Program:
     environment: Mapping[str, str]
     is_ready: Callable[[], Awaitable[bool]]
     drain_timeout_s: float
+    answers: Callable[[], Awaitable[bool]] | None = None  # at all, if only with an error
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Child:
         self.pid, self.since_s = process.pid, time.monotonic()
         self._enter(State.STARTING)
         shared_memory: set[str] = set()
-        was_ready = False
+        was_ready, answered_s = False, 0.0
         try:
             while process.poll() is None and await self.wait_unless_leaving(_POLL_S):
                 if self.state is State.STARTING and await program.is_ready() and not self._leaving.is_set():
@@ -110,7 +112,12 @@ class Child:
                     if (took_s := time.monotonic() - self.since_s) >= _WORTH_TELLING_S:
                         self._surroundings.say(f"{self.name} is ready after {took_s:.0f} s")
                     self._enter(State.READY)
-                    was_ready = True
+                    was_ready, answered_s = True, time.monotonic()
+                if was_ready and program.answers and (silent_s := time.monotonic() - answered_s) > _PULSE_S:
+                    if await program.answers():
+                        answered_s = time.monotonic()
+                    elif silent_s > _FROZEN_S:
+                        return f"{self.name} has not answered for {silent_s:.0f} s, and is killed"
             if self._leaving.is_set():
                 await self._terminate(process, program, was_ready=was_ready)
                 return None

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,7 @@ class Programs:
         shutil.copytree(Path(orchestrator.worker.__file__).parent, scratch / "path" / WORKER_PACKAGE)
 
     def frontend(self, site: Site, host: str, port: int, url: str) -> Program:
-        return self._in_engine(site, frontend_command(site, host, port), partial(self._probes.healthy, url), {})
+        return self._in_engine(site, frontend_command(site, host, port), url, {})
 
     def worker(
         self, site: Site, role: Role, shape: ModelShape | None, worker: WorkerProcess, devices: list[str]
@@ -52,7 +52,7 @@ class Programs:
         assert worker.ports
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
         command = worker_command(site, role, worker.ports, shape)
-        return self._in_engine(site, command, partial(self._probes.healthy, worker.url), visible)
+        return self._in_engine(site, command, worker.url, visible)
 
     def gateway(self, envoy: Path, url: str) -> Program:
         config = json.dumps(bootstrap({"pipe": {"path": str(self._xds_socket)}}, None, None))
@@ -68,9 +68,7 @@ class Programs:
         environment = os.environ | dynamo_environment(LOOPBACK, self.discovery)
         return Program(argv, environment, partial(self._probes.listens, reachable(control.host), control.port), _EXIT_S)
 
-    def _in_engine(
-        self, site: Site, command: Command, is_ready: Callable[[], Awaitable[bool]], extra: dict[str, str]
-    ) -> Program:
+    def _in_engine(self, site: Site, command: Command, url: str, extra: dict[str, str]) -> Program:
         python = self._pythons[site.model.engine.kind]
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         environment["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])  # vLLM runs its own ninja
@@ -78,4 +76,10 @@ class Programs:
         paths = [str(self._scratch / "path"), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         timeout_s = UNREGISTER_GRACE_S + site.model.engine.drain_timeout + _EXIT_S
-        return Program([str(python), "-P", *command.arguments], environment, is_ready, timeout_s)
+        return Program(
+            [str(python), "-P", *command.arguments],
+            environment,
+            partial(self._probes.healthy, url),
+            timeout_s,
+            partial(self._probes.answers, url),
+        )

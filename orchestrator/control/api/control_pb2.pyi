@@ -73,6 +73,32 @@ class Purged(_message.Message):
     files: int
     def __init__(self, workers: _Optional[int] = ..., files: _Optional[int] = ...) -> None: ...
 
+class VerifyRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class Verified(_message.Message):
+    __slots__ = ("checks",)
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
+    checks: _containers.RepeatedCompositeFieldContainer[Check]
+    def __init__(self, checks: _Optional[_Iterable[_Union[Check, _Mapping]]] = ...) -> None: ...
+
+class Check(_message.Message):
+    __slots__ = ("model", "name", "verdict", "detail", "remedy")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    REMEDY_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    name: str
+    verdict: str
+    detail: str
+    remedy: str
+    def __init__(self, model: _Optional[str] = ..., name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
+
 class RolloutStatus(_message.Message):
     __slots__ = ("phase", "is_running", "text")
     PHASE_FIELD_NUMBER: _ClassVar[int]

@@ -71,6 +71,11 @@ class ControlStub(object):
                 request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.PurgeRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Purged.FromString,
                 _registered_method=True)
+        self.Verify = channel.unary_unary(
+                '/trimtab.v1.Control/Verify',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.VerifyRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Verified.FromString,
+                _registered_method=True)
 
 
 class ControlServicer(object):
@@ -120,6 +125,12 @@ class ControlServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Verify(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -157,6 +168,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Purge,
                     request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.PurgeRequest.FromString,
                     response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Purged.SerializeToString,
+            ),
+            'Verify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Verify,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.VerifyRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Verified.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -350,6 +366,33 @@ class Control(object):
             '/trimtab.v1.Control/Purge',
             orchestrator_dot_control_dot_api_dot_control__pb2.PurgeRequest.SerializeToString,
             orchestrator_dot_control_dot_api_dot_control__pb2.Purged.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Verify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/Verify',
+            orchestrator_dot_control_dot_api_dot_control__pb2.VerifyRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Verified.FromString,
             options,
             channel_credentials,
             insecure,

@@ -16,6 +16,8 @@ from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
 from orchestrator.control.rollouts import abort, start
 from orchestrator.control.status import status_of
+from orchestrator.control.verify.checks import findings
+from orchestrator.control.verify.evidence import gather_evidence
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import Role, Worker
 from orchestrator.signals.cache_hits import cache_hit_shares
@@ -102,6 +104,22 @@ class ControlService:
         if failed := [worker.name for worker, count in zip(workers, counts, strict=True) if not isinstance(count, int)]:
             await context.abort(grpc.StatusCode.ABORTED, f"{', '.join(failed)} did not purge; the others did")
         return messages.Purged(workers=len(workers), files=sum(count for count in counts if isinstance(count, int)))
+
+    async def Verify(self, request: messages.VerifyRequest, context: Any) -> messages.Verified:
+        if not (situation := self._controller.situation):
+            await context.abort(grpc.StatusCode.ABORTED, self._controller.failure or "The controller is starting")
+            raise AssertionError
+        if not (names := [name for name in situation.fleet if request.model in ("", name)]):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"--model: name one of {', '.join(situation.fleet)}")
+
+        async def checks_of(name: str) -> list[messages.Check]:
+            model, serving = situation.spec.models[name], situation.fleet[name]
+            seen = await gather_evidence(self._session, model, serving) if serving.frontends else None
+            return [messages.Check(model=name, name=check, **finding._asdict()) for check, finding in findings(seen)]
+
+        return messages.Verified(
+            checks=[check for checks in await asyncio.gather(*map(checks_of, names)) for check in checks]
+        )
 
     async def _command(
         self, change: Callable[[Overrides, Situation], Overrides], news: str, context: Any

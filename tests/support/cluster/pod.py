@@ -57,8 +57,11 @@ class PodProcess(threading.Thread):
         while self.process.poll() is None and not self.leaving.wait(0.5):
             with suppress(httpx.HTTPError):
                 started = started or self._passes("startupProbe")
-                self._report(started and self._passes("readinessProbe"))
+                self._report(started and "readinessProbe" in self.container and self._passes("readinessProbe"))
                 self._write_secrets()
+        if self.pod["spec"]["restartPolicy"] == "Never" and not self.leaving.is_set():
+            self._report(False, "Failed" if self.process.returncode else "Succeeded")
+            self.leaving.wait()
         before_stop = self.container.get("lifecycle", {}).get("preStop", {})
         self.node.stopping.wait(before_stop.get("sleep", {}).get("seconds", 0))
         if "exec" in before_stop and not self.node.stopping.is_set():
@@ -144,10 +147,10 @@ class PodProcess(threading.Thread):
             return self.prober.get(f"http://{self.ip}:{target['port']}{target['path']}").is_success
         return False
 
-    def _report(self, is_ready):
-        if is_ready != self._reported:
+    def _report(self, is_ready, phase="Running"):
+        if (is_ready, phase) != self._reported:
             conditions = [{"type": "Ready", "status": str(is_ready)}]
-            status = {"phase": "Running", "podIP": self.ip, "podIPs": [{"ip": self.ip}], "conditions": conditions}
+            status = {"phase": phase, "podIP": self.ip, "podIPs": [{"ip": self.ip}], "conditions": conditions}
             headers = {"Content-Type": "application/strategic-merge-patch+json"}
             self.api.patch(f"{self.path}/status", json={"status": status}, headers=headers).raise_for_status()
-            self._reported = is_ready
+            self._reported = is_ready, phase

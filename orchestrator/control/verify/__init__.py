@@ -1,0 +1,1 @@
+"""`trimtab verify`: real requests, and what the metrics show of their way."""

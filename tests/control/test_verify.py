@@ -1,0 +1,44 @@
+"""Each check of a real engine, on metrics in which one thing is broken."""
+
+import pytest
+
+from orchestrator.control.verify.checks import findings
+from orchestrator.control.verify.evidence import Evidence
+from orchestrator.traffic.request import Outcome
+from tests.support.specs import load_offline
+
+HEALTHY = {
+    "received": ("decode", 'vllm:prompt_tokens_by_source_total{source="external_kv_transfer"} 800'),
+    "moved": ("decode", "vllm:nixl_bytes_transferred_sum 1.2e8"),
+    "took": ("decode", "vllm:nixl_xfer_time_seconds_sum 0.005"),
+    "block": ("prefill", 'vllm:cache_config_info{block_size="256"} 1'),
+    "overlap": ("frontend", "dynamo_component_router_kv_hit_rate_sum 1.9"),
+    "ram": ("cache", "lmcache_mp_lookup_hit_l1_tokens_total 768"),
+    "stored": ("cache", "lmcache_mp_l2_store_completed_objects_chunks_total 3"),
+    "returned": ("cache", "lmcache_mp_lookup_hit_l2_tokens_total 256"),
+}
+
+
+@pytest.mark.parametrize(
+    ("broken", "failing"),
+    [
+        ({}, []),
+        ({"received": 'vllm:prompt_tokens_by_source_total{source="local_compute"} 800'}, ["prefill to decode"]),
+        ({"took": "vllm:nixl_xfer_time_seconds_sum 3"}, ["transfer speed"]),
+        ({"block": 'vllm:cache_config_info{block_size="528"} 1'}, ["block size"]),
+        ({"overlap": ""}, ["KV routing"]),
+        ({"ram": ""}, ["RAM tier"]),
+        ({"stored": ""}, ["disk tier"]),
+        ({"text": "another"}, ["same answer"]),
+        ({"error": "HTTP 503"}, ["answers"]),
+    ],
+)
+def test_a_check_fails_with_a_remedy_when_its_thing_is_broken(tmp_path, broken, failing):
+    model = load_offline(tmp_path, cache={"cpu": "200Gi", "disk": {"size": "1Ti", "path": "kv"}}).spec.models["m"]
+    before, after = ({kind: {"one": "#\n"} for kind, _ in HEALTHY.values()} for _ in range(2))
+    for name, (kind, line) in HEALTHY.items():
+        after[kind]["one"] += broken.get(name, line) + "\n"
+    cold = Outcome(0, 800, 8, 0, 0.2, 0.02, broken.get("error"))
+    found = dict(findings(Evidence(model, before, after, cold, ["same", broken.get("text", "same")])))
+    assert [name for name, finding in found.items() if finding.verdict == "fail" and finding.remedy] == failing
+    assert broken or {finding.verdict for finding in found.values()} == {"pass"}

@@ -1,0 +1,99 @@
+"""Faults under load, on mock pools. Requests finish or fail fast, none hangs, and all recovers by itself."""
+
+import json
+import signal
+
+import pytest
+
+from orchestrator.control.api.client import ControlClient
+from tests.support.deployment import running, trimtab
+from tests.support.load import errors, load
+from tests.support.specs import linear_profile, write_spec
+
+PAIR = {"min": 2, "max": 2}
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    keys = {"engine": {"kind": "mock"}, "pools": {"prefill": PAIR, "decode": PAIR}, "router": {"maxWaiting": 10}}
+    with running(write_spec(folder, simulated={"profile": linear_profile(folder)}, **keys)) as deployment:
+        yield deployment
+
+
+def more_end(up, outcomes, count=10):
+    before = len(outcomes)
+    up.wait_for(lambda: len(outcomes) >= before + count)
+
+
+def verdicts(up):
+    return {
+        c["name"]: c["verdict"]
+        for c in json.loads(trimtab("verify", "--json", "--controller", up.controller).stdout)["checks"]
+    }
+
+
+def test_verify_passes_and_says_what_mock_cannot_show(up):
+    seen = verdicts(up)
+    assert [name for name in seen if seen[name] == "pass"] == [
+        "answers",
+        "prefill to decode",
+        "KV routing",
+        "targets when idle",
+    ]
+    assert set(seen.values()) == {"pass", "not checked"}
+
+
+@pytest.mark.parametrize("victim", ["decode-0", "prefill-0", "controller"])
+def test_a_killed_process_costs_no_request(up, victim):
+    with load(up.url, 4, 1200, 60) as outcomes:
+        more_end(up, outcomes)
+        up.kill_and_await_restart(victim)
+        more_end(up, outcomes)
+    assert not errors(outcomes)
+
+
+def test_a_killed_frontend_fails_its_requests_at_once_and_comes_back(up):
+    with load(up.url, 4, 200, 60) as outcomes:
+        more_end(up, outcomes)
+        up.kill_and_await_restart("frontend")
+        up.wait_for(lambda: errors(outcomes) and not any(outcome.error for outcome in outcomes[-8:]))
+    assert {error for _, error in errors(outcomes)} <= {"cut stream", "cannot connect", "HTTP 404", "HTTP 503"}
+
+
+def test_a_frozen_worker_is_replaced_and_its_requests_move(up):
+    with load(up.url, 2, 200, 60) as outcomes:
+        more_end(up, outcomes, 4)
+        frozen = up.signal("decode-1", signal.SIGSTOP)
+        up.wait_for(lambda: (now := up.processes()["decode-1"])["pid"] != frozen and now["state"] == "ready")
+    assert not errors(outcomes) and "decode-1 has not answered" in up.output()
+
+
+def test_when_metrics_time_out_the_pools_hold_and_it_is_shown(up):
+    def reason():
+        return ControlClient(up.controller).call("GetStatus")["models"]["m"]["pools"]["decode"]["reason"]
+
+    up.wait_for(lambda: reason() != "no metrics")
+    up.signal("frontend", signal.SIGSTOP)
+    up.wait_for(lambda: reason() == "no metrics", 15)
+    up.signal("frontend", signal.SIGCONT)
+    up.wait_for(lambda: reason() != "no metrics")
+
+
+def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
+    with load(up.url, 38, 2000, 5) as outcomes:  # two workers read 3.8 such prompts a second
+        more_end(up, outcomes, 250)
+    assert {error for _, error in errors(outcomes)} == {"HTTP 503"}
+    assert sum(not outcome.error for outcome in outcomes) > 15 and max(outcome.ttft_s or 0 for outcome in outcomes) < 15
+    with load(up.url, 2) as outcomes:
+        more_end(up, outcomes, 4)
+    assert not errors(outcomes)
+
+
+def test_verify_fails_a_blind_router_and_targets_out_of_reach(tmp_path):
+    engine = {"kind": "mock", "env": {"DYN_EVENT_PLANE_CODEC": "json"}}  # which the frontend does not read
+    with running(
+        write_spec(tmp_path, engine=engine, simulated={"profile": linear_profile(tmp_path, step_ms=80)})
+    ) as up:
+        seen = verdicts(up)
+    assert (seen["KV routing"], seen["targets when idle"]) == ("fail", "fail")
