@@ -80,7 +80,7 @@ class Forecast:
         loads = np.concatenate([loads, np.maximum(base[-1] - change, 0) ** 2])
         weights = np.concatenate([weights, weights * math.exp(-self._age_s / (_YOUTH * pace_s))])
         # A jump from nothing to ten workers is no reason to expect one from ten to forty.
-        noise = np.median(np.abs(roots[later] - rows[later, 2]))
+        noise = np.sort(np.abs(roots[later] - rows[later, 2]))[len(later) // 2]  # np.median would load numpy.ma
         loads = np.minimum(loads, max(roots[later].max(), predicted + _NOISE_REACH * noise) ** 2)
         return _condense(min(expected, loads.max()), loads, weights * loads)
 

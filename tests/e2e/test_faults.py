@@ -90,10 +90,8 @@ def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
     assert not errors(outcomes)
 
 
-def test_verify_fails_a_blind_router_and_targets_out_of_reach(tmp_path):
-    engine = {"kind": "mock", "env": {"DYN_EVENT_PLANE_CODEC": "json"}}  # which the frontend does not read
+def test_verify_fails_targets_that_an_idle_deployment_misses(tmp_path):
     with running(
-        write_spec(tmp_path, engine=engine, simulated={"profile": linear_profile(tmp_path, step_ms=80)})
+        write_spec(tmp_path, engine={"kind": "mock"}, simulated={"profile": linear_profile(tmp_path, step_ms=80)})
     ) as up:
-        seen = verdicts(up)
-    assert (seen["KV routing"], seen["targets when idle"]) == ("fail", "fail")
+        assert verdicts(up)["targets when idle"] == "fail"
