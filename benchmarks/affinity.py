@@ -28,13 +28,13 @@ def later_visits(up, embeddings, with_header):
 
 
 def main(folder):
-    make_assets(engine_python(EngineKind.CPU, print), "smolvlm", folder, 4)
+    make_assets(engine_python(EngineKind.CPU, print), "smolvlm", folder, *range(2))
     pools, vision = {"prefill": {"min": 2}, "decode": {"max": 1}}, {"projectors": {"full": "./full"}}
     with running(write_spec(folder, source=SMOLVLM, engine=ENGINE, pools=pools, vision=vision)) as up:
         (plain_s, plain), (sticky_s, sticky) = (
             later_visits(up, np.load(folder / "full.npy"), on) for on in (False, True)
         )
-    print(f"real (cpu engine, float32), the later {VISITS - 1} visits of {USERS} users with 4 embeddings each")
+    print(f"real (cpu engine, float32), the later {VISITS - 1} visits of {USERS} users with 2 embeddings each")
     print(f"without the header: {plain:.0%} hit, mean TTFT {plain_s * 1000:.0f} ms")
     print(f"with it: {sticky:.0%} hit, {sticky_s * 1000:.0f} ms, {plain_s / sticky_s:.1f}x lower")
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
@@ -17,8 +18,8 @@ from tests.support.specs import write_spec
 from tests.support.vision import ENGINE, SMOLVLM, ask_about, colour_of, make_assets, unseen_picture
 
 # Pictures' colours take turns, so every fourth has the same.
-SINGLES = [[index] for index in range(8)]
-TENS = [list(range(start, 48, 4)) for start in (8, 9)]
+SINGLES = [[index] for index in range(4)]
+TENS = [list(range(start, 44, 4)) for start in (4, 5)]
 
 
 def measure(up, label, tokens, questions):
@@ -33,7 +34,7 @@ def measure(up, label, tokens, questions):
 
 
 def main(folder):
-    make_assets(engine_python(EngineKind.CPU, print), "smolvlm", folder, 48)
+    make_assets(engine_python(EngineKind.CPU, print), "smolvlm", folder, "--compact", *chain(*SINGLES, *TENS))
     full, compact = np.load(folder / "full.npy"), np.load(folder / "compact.npy")
     ways = {
         "pixels": (64, lambda indexes: list(map(unseen_picture, indexes))),

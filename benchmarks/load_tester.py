@@ -44,22 +44,30 @@ def aiperf(url, folder):
     return export["time_to_first_token"]["p50"], export["inter_token_latency"]["p50"]
 
 
+def agreement(up, folder):
+    lengths = (f"--input-tokens={PROMPT}", f"--output-tokens={ANSWER}")
+    ours = bench(up.url, folder, "--workload=steady", f"--rate={RATE}", f"--duration={DURATION_S}s", *lengths)
+    for name, theirs in zip(("ttft", "itl"), aiperf(up.url, folder), strict=True):
+        median = ours[f"{name}_p50_ms"]
+        print(f"mock, median {name.upper()}: bench {median:.1f} ms, AIPerf {theirs:.1f} ms, {median / theirs:.3f}x")
+
+
+def streams(up, folder):
+    core, *others = os.sched_getaffinity(0)
+    for thread in (thread for process in marked_processes(up.mark) for thread in process.threads()):
+        os.sched_setaffinity(thread.id, others)
+    one_core = ("taskset", "-c", str(core))
+    many = ("--workload=steady", "--rate=30", "--duration=45s", "--input-tokens=20", "--output-tokens=450")
+    result = bench(up.url, folder, *many, prefix=one_core)
+    count = 30 * 450 * result["itl_p50_ms"] / 1000
+    print(f"about {count:.0f} streams open: p99 lateness {result['lateness_p99_ms']} ms, {result['failed']} failed")
+
+
 def main(folder):
     simulated = {"profile": linear_profile(folder, 0.2, 40, 0), "kvBlocks": 4000}
     with running(write_spec(folder, engine={"kind": "mock"}, pools=POOLS, simulated=simulated)) as up:
-        lengths = (f"--input-tokens={PROMPT}", f"--output-tokens={ANSWER}")
-        ours = bench(up.url, folder, "--workload=steady", f"--rate={RATE}", f"--duration={DURATION_S}s", *lengths)
-        for name, theirs in zip(("ttft", "itl"), aiperf(up.url, folder), strict=True):
-            median = ours[f"{name}_p50_ms"]
-            print(f"mock, median {name.upper()}: bench {median:.1f} ms, AIPerf {theirs:.1f} ms, {median / theirs:.3f}x")
-        core, *others = os.sched_getaffinity(0)
-        for thread in (thread for process in marked_processes(up.mark) for thread in process.threads()):
-            os.sched_setaffinity(thread.id, others)
-        one_core = ("taskset", "-c", str(core))
-        many = ("--workload=steady", "--rate=30", "--duration=45s", "--input-tokens=20", "--output-tokens=450")
-        result = bench(up.url, folder, *many, prefix=one_core)
-    streams = 30 * 450 * result["itl_p50_ms"] / 1000
-    print(f"about {streams:.0f} streams open: p99 lateness {result['lateness_p99_ms']} ms, {result['failed']} failed")
+        for part in sys.argv[1:] or ["agreement", "streams"]:
+            {"agreement": agreement, "streams": streams}[part](up, folder)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,6 @@ models:
     source: Qwen/Qwen3-8B
     targets: {ttft: 2s, itl: 50ms}
     pools:
-      prefill: {max: 16, initial: 2}
-      decode: {max: 16, initial: 2}
+      prefill: {min: 2, max: 16}
+      decode: {min: 3, max: 16}
     simulated: {gpu: l40s, startup: 60s}

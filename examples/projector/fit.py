@@ -11,8 +11,8 @@ import torch
 from examples.projector.smolvlm import SmolVlm, save_projector
 from orchestrator.traffic.pictures import COLOURS, QUESTION, picture
 
-STEPS, PICTURES, RIDGE = 45, 160, 1.0
-COUNTS = (1, 10, 3)  # of images in a prompt, so that the tokens work alone and in a row
+STEPS, PICTURES, RIDGE = 30, 200, 1.0
+COUNTS = (1, 10, 1)  # of images in a prompt, so that the tokens work alone and in a row
 
 
 def colour_tokens(smol):

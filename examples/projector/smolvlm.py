@@ -31,7 +31,8 @@ class SmolVlm:
 
     def compact_embeddings(self, pictures):
         """[pictures, 768]: one vector for a thumbnail, standing in for a retrieval embedding."""
-        return self._patch_features(pictures, max_image_size={"longest_edge": COMPACT_SIDE}).mean(1)
+        side = {"longest_edge": COMPACT_SIDE}
+        return self._patch_features(pictures, size=side, max_image_size=side).mean(1)
 
 
 def save_projector(folder, tensors, **config):

@@ -50,6 +50,9 @@ class Site:
             "PYTHONUNBUFFERED": "1",
             "DO_NOT_TRACK": "1",
             "NO_COLOR": "1",
+            # The limit on a request's body is the one that counts. A batch of embeddings passes both of these.
+            "DYN_MM_MAX_DATA_URL_MB": "1024",
+            "DYN_TCP_MAX_MESSAGE_SIZE": str(2**30),
             # Without the second, the router sends an adapter's requests to new workers that lack it.
             **({"DYN_LORA_ENABLED": "true", "DYN_LORA_ALLOCATION_ENABLED": "false"} if self.model.adapters else {}),
         }

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, cpu_python):
     folder = tmp_path_factory.mktemp("vision")
-    make_assets(cpu_python, "smolvlm", folder, 3)
+    make_assets(cpu_python, "smolvlm", folder, *range(3))
     return folder
 
 

@@ -29,13 +29,16 @@ TEMPLATE = (
 )
 
 
-def smolvlm(folder, full_count):
-    """Embeddings of unseen pictures, whose colours take turns."""
-    smol = SmolVlm()
+def smolvlm(folder, *words):
+    """Embeddings of unseen pictures, whose colours take turns. Full ones are slow, so only those named are made."""
+    smol, indexes = SmolVlm(), [int(word) for word in words if word.isdecimal()]
     export(smol, folder / "full")
     pictures = [picture(UNSEEN + index, list(COLOURS)[index % len(COLOURS)]) for index in range(1000)]
-    np.save(folder / "full.npy", smol.full_embeddings(pictures[: int(full_count)]).half().numpy())
-    if int(full_count) > len(COLOURS):
+    made = smol.full_embeddings([pictures[index] for index in indexes]).half().numpy()
+    full = np.zeros((max(indexes) + 1, *made.shape[1:]), np.float16)
+    full[indexes] = made
+    np.save(folder / "full.npy", full)
+    if "--compact" in words:
         fit(smol, folder / "compact")
         np.save(folder / "compact.npy", smol.compact_embeddings(pictures).numpy())
 
