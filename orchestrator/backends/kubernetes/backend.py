@@ -26,6 +26,7 @@ from orchestrator.scaling.decision import Decision
 _KINDS = ("Pod", "Deployment", "Service", "PodDisruptionBudget", "ConfigMap")
 # After an outage Dynamo's watches back off, and its routers would go on sending to a worker that has left.
 _SETTLING_S = 75
+_STUCK = "the upgrade needs room for one more worker in each pool; raise gpuBudget"
 
 
 class KubernetesBackend:
@@ -39,7 +40,7 @@ class KubernetesBackend:
         blank = bare_object(release, "coordination.k8s.io/v1", "Lease", release.own("leader"), release.labels())
         self.lease = Lease(api, self._writer.owned(blank), pod_name)
         self._running: dict[str, dict[str, Revision]] = {}
-        self._stuck: dict[str, str] = {}
+        self._stuck: dict[str, str | None] = {}
         self._told: str | None = None
 
     async def look(self) -> Situation:
@@ -105,7 +106,7 @@ class KubernetesBackend:
         new = side_of(revisions[objects.revision], wanted, {role.value: pool.gpus for role, pool in pools.items()})
         sides = [side_of(old, wanted) for old in olds]
         step = next_step(new, sides, blueprint.spec.kubernetes.frontend.replicas, free_gpus)
-        self._stuck[name] = "the upgrade needs room for one more worker in each pool; raise gpuBudget" * step.is_stuck
+        self._stuck[name] = _STUCK if step.is_stuck else None
         await carry_out(step.new, new, revisions[objects.revision], objects.deployments, self._writer, self._probes)
         for move, side, old in zip(step.old, sides, olds, strict=True) if self._is_settled() else ():
             await carry_out(move, side, old, {}, self._writer, self._probes)

@@ -106,9 +106,7 @@ class ControlService:
         return messages.Purged(workers=len(workers), files=sum(count for count in counts if isinstance(count, int)))
 
     async def Verify(self, request: messages.VerifyRequest, context: Any) -> messages.Verified:
-        if not (situation := self._controller.situation):
-            await context.abort(grpc.StatusCode.ABORTED, self._controller.failure or "The controller is starting")
-            raise AssertionError
+        situation = self._controller.situation or await context.abort(grpc.StatusCode.ABORTED, "It is still starting")
         if not (names := [name for name in situation.fleet if request.model in ("", name)]):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"--model: name one of {', '.join(situation.fleet)}")
 

@@ -1,7 +1,6 @@
 """One row's request, with its retries."""
 
 import asyncio
-import itertools
 import random
 import time
 from typing import Any
@@ -38,9 +37,9 @@ class Sender:
         result = {"id": f"batch_req_{fingerprint(row.custom_id):022x}", "custom_id": row.custom_id}
         body = {key: value for key, value in row.body.items() if key not in ("stream", "stream_options")}
         body |= {"response_format": self._schema.response_format} if self._schema else {}
-        bad_answers = 0
-        for attempt in itertools.count(1):
-            began_s = time.monotonic()
+        attempt = bad_answers = 0
+        while True:
+            attempt, began_s = attempt + 1, time.monotonic()
             try:
                 answer = await self._ask(row.url, body, began_s)
                 self._pacer.answered(began_s, time.monotonic())
@@ -66,7 +65,6 @@ class Sender:
                 self._pacer.refused(began_s, time.monotonic())
                 pause_s = min(_FIRST_PAUSE_S * 2 ** min(attempt, 16), _LONGEST_PAUSE_S) * random.uniform(0.5, 1)
                 await asyncio.sleep(max(pause_s, min(failure.wait_s, 10 * _LONGEST_PAUSE_S)))
-        raise AssertionError
 
     async def _ask(self, path: str, body: dict[str, Any], began_s: float) -> dict[str, Any]:
         can_stream = self._pacer.targets and path == CHAT and not any(key in body for key in _HARD_TO_JOIN)
