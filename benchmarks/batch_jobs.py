@@ -23,7 +23,7 @@ from tests.support.jobs import ids_in, row, write_rows
 from tests.support.specs import linear_profile, write_spec
 from tests.support.waiting import wait_for
 
-ROWS, MOCK = 15_000, {"kind": "mock", "blockSize": 32}
+ROWS, MOCK = 12_000, {"kind": "mock", "blockSize": 32}
 
 
 def files(folder):
@@ -57,8 +57,10 @@ async def bare_rate(url, concurrency, count):
 def throughput(folder):
     write_rows(folder, ROWS, max_tokens=8)
     simulated = {"profile": linear_profile(folder, 0.005, 10)}
-    with running(write_spec(folder, engine=MOCK, pools={"aggregated": {"max": 1}}, simulated=simulated)) as up:
-        rates = {concurrency: asyncio.run(bare_rate(up.url, concurrency, 3000)) for concurrency in (64, 128, 256, 512)}
+    with running(
+        write_spec(folder, engine=MOCK, pools={"aggregated": {"max": 1}}, simulated=simulated, router={"queue": "none"})
+    ) as up:
+        rates = {concurrency: asyncio.run(bare_rate(up.url, concurrency, 2000)) for concurrency in (64, 128, 256, 512)}
         ours = json.loads(trimtab("batch", up.url, *files(folder), "--json").stdout)["rows_per_s"]
     best = max(rates, key=rates.get)
     print(f"mock: batch {ours:.0f} rows/s, {ours / rates[best]:.2f}x a bare loop at its best concurrency of {best}")

@@ -26,7 +26,6 @@ models:
     source: HuggingFaceTB/SmolLM2-135M-Instruct  # only its tokenizer is used
     targets: {{ttft: 4s, itl: 70ms}}
     engine: {{kind: mock, blockSize: 64}}
-    pools: {{prefill: {{initial: 2}}, decode: {{initial: 2}}}}
     simulated: {{profile: profile.npz, kvBlocks: 400, startup: 2s}}
 """
 _DURATION_S = 115
