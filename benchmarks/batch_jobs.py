@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 
 import aiohttp
 import psutil
@@ -16,14 +17,16 @@ import psutil
 from orchestrator.control.api.client import ControlClient
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.driver import drive
-from orchestrator.traffic.score import attainment
+from orchestrator.traffic.score import attainment, percentile_ms
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import TRIMTAB, running, trimtab
 from tests.support.jobs import ids_in, row, write_rows
 from tests.support.specs import linear_profile, write_spec
 from tests.support.waiting import wait_for
 
-ROWS, MOCK = 12_000, {"kind": "mock", "blockSize": 32}
+ROWS, MOCK = 40_000, {"kind": "mock", "blockSize": 32}
+FLEET_RATE = 775  # requests a second that a daily job needs of about 100 GPUs
+LIVE_S = 120
 
 
 def files(folder):
@@ -55,15 +58,22 @@ async def bare_rate(url, concurrency, count):
 
 
 def throughput(folder):
+    """The two take turns on the same number of rows. `batch` is timed as a whole command, its search included."""
     write_rows(folder, ROWS, max_tokens=8)
-    simulated = {"profile": linear_profile(folder, 0.005, 10)}
-    with running(
-        write_spec(folder, engine=MOCK, pools={"aggregated": {"max": 1}}, simulated=simulated, router={"queue": "none"})
-    ) as up:
-        rates = {concurrency: asyncio.run(bare_rate(up.url, concurrency, 2000)) for concurrency in (64, 128, 256, 512)}
-        ours = json.loads(trimtab("batch", up.url, *files(folder), "--json").stdout)["rows_per_s"]
-    best = max(rates, key=rates.get)
-    print(f"mock: batch {ours:.0f} rows/s, {ours / rates[best]:.2f}x a bare loop at its best concurrency of {best}")
+    keys = {"pools": {"aggregated": {"max": 1}}, "simulated": {"profile": linear_profile(folder, 0.005, 10)}}
+    with running(write_spec(folder, engine=MOCK, router={"queue": "none"}, **keys)) as up:
+        rates = {size: asyncio.run(bare_rate(up.url, size, 4000)) for size in (128, 256, 384, 512, 1024)}
+        best, bare, ours = max(rates, key=rates.get), [], []
+        for _ in range(2):
+            bare.append(asyncio.run(bare_rate(up.url, best, ROWS)))
+            began_s = time.monotonic()
+            assert trimtab("batch", up.url, *files(folder)).returncode == 0
+            ours.append(ROWS / (time.monotonic() - began_s))
+            (folder / "out.jsonl").unlink()
+    print(
+        f"mock: batch {fmean(ours):.0f} rows/s, {fmean(ours) / fmean(bare):.2f}x a bare loop "
+        f"at its best concurrency of {best}, and {fmean(ours) / FLEET_RATE:.2f}x {FLEET_RATE} a second"
+    )
 
 
 def memory(folder):
@@ -86,22 +96,27 @@ def memory(folder):
 
 
 def beside_live(folder):
-    write_rows(folder, 50_000, " word" * 500, max_tokens=40)
+    write_rows(folder, 10_000, " word" * 500, max_tokens=40)
     simulated, targets = {"profile": linear_profile(folder, 0.1, 20, 0.0015)}, LatencyTargets(2, 0.05, 0.95)
     pools = {"prefill": {"initial": 2}, "decode": {"initial": 2}}
 
     def live_run(up):
         rng, outcomes = random.Random(0), []
-        asyncio.run(drive(up.url, "m", independent(arrivals(lambda _: 4, 60, rng), 1500, 60, rng), outcomes.append))
+        asyncio.run(drive(up.url, "m", independent(arrivals(lambda _: 4, LIVE_S, rng), 1500, 60, rng), outcomes.append))
         pools = ControlClient(up.controller).call("GetStatus")["models"]["m"]["pools"]
         sizes = ":".join(str(pools[role]["desired"]) for role in ("prefill", "decode"))
-        return f"live attainment {attainment(outcomes, targets):.1%}, pools {sizes}"
+        itl_ms = percentile_ms((outcome.itl_s for outcome in outcomes), 95)
+        return (
+            f"live attainment {attainment(outcomes, targets):.1%}, p95 ITL {itl_ms:.0f} of 50 ms, "
+            f"pools at {sizes} after {up.output().count('→')} changes"
+        )
 
-    with running(write_spec(folder, engine=MOCK, batch={}, pools=pools, simulated=simulated)) as up:
+    spec = write_spec(folder, engine=MOCK, batch={}, pools=pools, simulated=simulated)
+    with running(spec) as up:
         print(f"mock, alone: {live_run(up)}")
-        with job(up.url, folder):
-            print(f"beside a batch: {live_run(up)}")
-    print(f"the batch did {len(ids_in(folder / 'out.jsonl')) / 60:.1f} rows/s")
+    with running(spec) as up, job(up.url, folder):
+        print(f"beside a batch: {live_run(up)}")
+    print(f"the batch did {len(ids_in(folder / 'out.jsonl')) / LIVE_S:.1f} rows/s")
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ import msgspec
 
 from orchestrator.client import session_headers
 from orchestrator.traffic.endpoint import api_headers, api_root
+from orchestrator.traffic.events import event_payloads
 from orchestrator.traffic.prompts import Messages, one_message
 from orchestrator.traffic.request import Outcome, Request
 
 Post = Callable[[], AbstractAsyncContextManager[aiohttp.ClientResponse]]
-_LONGEST_EVENT = 10_000_000
 
 
 class _Delta(msgspec.Struct):
@@ -105,25 +105,18 @@ async def _stream(post: Post, request: Request, due_at_s: float) -> Outcome:
 
 async def _read_answer(response: aiohttp.ClientResponse, outcome: Outcome, due_at_s: float) -> Outcome:
     first_s = last_s = 0.0
-    chunks, finished, usage, unfinished_line = 0, False, _Usage(), b""
-    async for data in response.content.iter_any():
-        *lines, unfinished_line = (unfinished_line + data).split(b"\n")
-        if len(unfinished_line) > _LONGEST_EVENT:
-            return replace(outcome, error="bad stream")
-        for line in lines:
-            if not line.startswith(b"data:") or b"[DONE]" in line[:14]:
-                continue
-            event = _decode_event(line[5:])
-            if event.error:
-                return replace(outcome, error="error in stream")
-            usage = event.usage or usage
-            for choice in event.choices or ():
-                finished, delta = finished or bool(choice.finish_reason), choice.delta
-                if (delta and (delta.content or delta.reasoning_content or delta.reasoning)) or (
-                    finished and not chunks
-                ):
-                    last_s, chunks = time.monotonic(), chunks + 1
-                    first_s = first_s or last_s
+    chunks, finished, usage = 0, False, _Usage()
+    async for payload in event_payloads(response):
+        event = _decode_event(payload)
+        if event.error:
+            return replace(outcome, error="error in stream")
+        usage = event.usage or usage
+        for choice in event.choices or ():
+            finished, delta = finished or bool(choice.finish_reason), choice.delta
+            has_text = delta and (delta.content or delta.reasoning_content or delta.reasoning)
+            if has_text or (finished and not chunks):
+                last_s, chunks = time.monotonic(), chunks + 1
+                first_s = first_s or last_s
     if not finished:
         return replace(outcome, error="cut stream" if response.content_type == "text/event-stream" else "not a stream")
     tokens = usage.completion_tokens or chunks

@@ -8,7 +8,9 @@ from functools import partial
 import pytest
 from aiohttp import web
 
+from orchestrator.errors import InputError
 from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
+from orchestrator.traffic.batch.schema import AnswerSchema
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
 from tests.support.jobs import ids_in, row, write_rows
@@ -90,8 +92,9 @@ def test_answers_are_unwrapped_or_retried_and_reported(tmp_path):
         ("{oops\n", "in.jsonl:4: each line"),
         (row("row-00001"), "in.jsonl:4: the custom_id 'row-00001'"),
         (row("new"), "input has changed"),
+        (row("new", user=json.loads("[" * 64 + "]" * 64)), "in.jsonl:4: a row may be nested at most 64 deep"),
     ],
-    ids=["bad JSON", "duplicate", "changed"],
+    ids=["bad JSON", "duplicate", "changed", "deep"],
 )
 def test_a_bad_input_is_refused_and_the_output_kept(tmp_path, more, message):
     ids, rows = write_rows(tmp_path, 3), tmp_path / "in.jsonl"
@@ -102,6 +105,21 @@ def test_a_bad_input_is_refused_and_the_output_kept(tmp_path, more, message):
         rows.write_bytes(rows.read_bytes() + more.encode())
         run = trimtab(*arguments(url, tmp_path))
     assert run.returncode == 2 and message in run.stderr and ids_in(tmp_path / "out.jsonl") == ids
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"items":' * 100_000, "nested at most 64 deep"),
+        (" " * 1_000_001, "at most 1,000,000 characters"),
+        ('{"type": "text"}', "is no JSON schema"),
+    ],
+    ids=["deep", "long", "wrong"],
+)
+def test_a_bad_schema_is_refused(tmp_path, text, message):
+    (tmp_path / "schema").write_text(text)
+    with pytest.raises(InputError, match=message):
+        AnswerSchema(tmp_path / "schema")
 
 
 def test_a_full_disk_loses_nothing(tmp_path):

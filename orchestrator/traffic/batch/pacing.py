@@ -1,18 +1,20 @@
 """How many requests a job keeps under way. No I/O and no clock.
 
-It grows while that brings throughput. Where it knows the live traffic's targets it also stays clear of them: its own
-requests share steps and prefill workers with the live ones, so their latency is the live latency.
+It grows while that brings throughput. Where it knows the live traffic's targets it grows until it nears them instead:
+its own requests share steps and prefill workers with the live ones, so their latency is the live latency.
 """
 
+import math
 from dataclasses import dataclass
 from statistics import fmean
 
-MOST_REQUESTS = 2048
-_WINDOW_S = 0.5
+MOST_REQUESTS = 16_384
+_WINDOW_S = 1.0  # once the first climb has ended, and rates differ by little more than their noise
 _WORTHWHILE = 1.04
 _REST_WINDOWS = 3  # before it tries again, and so finds workers that have been added
+_LEAST_TIMED = 4
 # Shares of a target. A mean must leave room for the requests that are slower than it.
-_ITL_ROOM, _ITL_LIMIT = 0.74, 0.82
+_ITL_ROOM, _ITL_LIMIT = 0.76, 0.83
 _WAIT_ROOM, _WAIT_LIMIT = 0.1, 0.2
 
 
@@ -25,9 +27,9 @@ class LiveTargets:
 class Pacer:
     def __init__(self) -> None:
         self.targets: LiveTargets | None = None
-        self._limit, self._changed_s, self._resting = 4.0, 0.0, 0
+        self._limit, self._changed_s, self._window_s, self._resting = 4.0, 0.0, 0.0, 0
         self._smaller: tuple[float, float] | None = None  # the limit and its rate before a step up
-        self._quickest_s = float("inf")
+        self._quickest_s = math.inf
         self._latencies_s: list[float] = []
         self._ttfts_s: list[float] = []
         self._itls_s: list[float] = []
@@ -46,26 +48,38 @@ class Pacer:
             return
         self._ttfts_s.append(ttft_s)
         self._itls_s += [itl_s] if itl_s else []
-        if len(self._ttfts_s) >= min(self.limit, 3) and not self._is_within(_WAIT_LIMIT, _ITL_LIMIT):
+        if len(self._ttfts_s) >= min(self.limit, _LEAST_TIMED) and not self._is_within(_WAIT_LIMIT, _ITL_LIMIT):
             self._back_off(0.8, now_s)
 
     def answered(self, began_s: float, now_s: float) -> None:
         if began_s < self._changed_s:  # it ran under another limit
             return
         self._latencies_s.append(now_s - began_s)
-        if len(self._latencies_s) < self._limit or now_s - self._changed_s < _WINDOW_S:
+        if len(self._latencies_s) < self._limit or now_s - self._changed_s < self._window_s:
             return
+        if not self._is_within(_WAIT_ROOM, _ITL_ROOM):
+            self._change(self._limit, now_s)
+        elif self.targets and self.targets.ttft_s < math.inf and self._ttfts_s:  # a full server then shows as waiting
+            self._grow(now_s)
+        else:
+            self._follow_throughput(now_s)
+
+    def _follow_throughput(self, now_s: float) -> None:
         rate = self._limit / max(fmean(self._latencies_s), 1e-6)
         smaller, self._smaller, self._resting = self._smaller, None, self._resting - 1
         if smaller and rate < smaller[1] * _WORTHWHILE:
-            self._resting = _REST_WINDOWS
+            self._resting, self._window_s = _REST_WINDOWS, _WINDOW_S
             self._change(smaller[0], now_s)
-        elif self._resting > 0 or not self._is_within(_WAIT_ROOM, _ITL_ROOM):
+        elif self._resting > 0:
             self._change(self._limit, now_s)
         else:
-            is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.75)
             self._smaller = (self._limit, rate)
-            self._change(max(self._limit * (2 if not self.targets else 1.5 if is_far else 1.2), self._limit + 1), now_s)
+            self._grow(now_s)
+
+    def _grow(self, now_s: float) -> None:
+        is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.88)
+        factor = 2 if not self.targets else 1.5 if is_far else 1.15
+        self._change(max(self._limit * factor, self._limit + 1), now_s)
 
     def _is_within(self, wait_share: float, itl_share: float) -> bool:
         if not self.targets or not self._ttfts_s:
@@ -77,7 +91,7 @@ class Pacer:
         )
 
     def _back_off(self, factor: float, now_s: float) -> None:
-        self._smaller = None
+        self._smaller, self._window_s = None, _WINDOW_S
         self._change(self._limit * factor, now_s)
 
     def _change(self, limit: float, now_s: float) -> None:

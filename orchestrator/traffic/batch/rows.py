@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from orchestrator.errors import InputError
+from orchestrator.traffic.batch.nesting import DEEPEST_NESTING, check_nesting
 from orchestrator.traffic.text_lines import BadLine, numbered_lines
 
 MOST_ROWS = 50_000_000
@@ -43,7 +44,10 @@ def read_rows(path: Path, digest: "hashlib._Hash") -> Iterator[tuple[int, Row]]:
         for number, text in numbered_lines(path, _LONGEST_LINE):
             try:
                 row = _decode(text)
-            except (msgspec.DecodeError, RecursionError) as error:
+                check_nesting(text, row.body)
+            except RecursionError:
+                raise BadLine(number, f"a row may be nested at most {DEEPEST_NESTING} deep") from None
+            except msgspec.DecodeError as error:
                 raise BadLine(number, f"each line must be one JSON object with custom_id and body ({error})") from None
             if row.method.upper() != "POST" or row.url not in _PATHS:
                 raise BadLine(number, f"method must be POST, and url one of {', '.join(_PATHS)}")

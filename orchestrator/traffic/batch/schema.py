@@ -11,6 +11,9 @@ import referencing
 import referencing.exceptions
 
 from orchestrator.errors import InputError
+from orchestrator.traffic.batch.nesting import DEEPEST_NESTING, check_nesting
+
+_LONGEST_SCHEMA = 1_000_000
 
 
 class BadAnswer(Exception):
@@ -24,16 +27,29 @@ def _refuse_constant(name: str) -> None:
 _DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
+def _read(path: Path) -> Any:
+    with path.open(encoding="utf-8-sig") as file:
+        text = file.read(_LONGEST_SCHEMA + 1)
+    if len(text) > _LONGEST_SCHEMA:
+        raise InputError(f"--schema: {path} may have at most {_LONGEST_SCHEMA:,} characters")
+    check_nesting(text, schema := json.loads(text))
+    return schema
+
+
 class AnswerSchema:
     def __init__(self, path: Path) -> None:
         try:
-            schema = json.loads(path.read_bytes())
+            schema = _read(path)
             kind = jsonschema.validators.validator_for(schema)
             kind.check_schema(schema)
         except OSError as error:
             raise InputError(f"--schema: {path}: {error.strerror}") from None
-        except (ValueError, TypeError, RecursionError, jsonschema.SchemaError) as error:
-            raise InputError(f"--schema: {path} is no JSON schema: {getattr(error, 'message', error)}") from None
+        except RecursionError:
+            raise InputError(f"--schema: {path} may be nested at most {DEEPEST_NESTING} deep") from None
+        except (ValueError, TypeError, jsonschema.SchemaError) as error:
+            raise InputError(
+                f"--schema: {path} is no JSON schema in UTF-8: {getattr(error, 'message', error)}"
+            ) from None
         self.digest = hashlib.sha256(json.dumps(schema, sort_keys=True).encode()).hexdigest()
         self.response_format = {
             "type": "json_schema",

@@ -11,11 +11,12 @@ import msgspec
 from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
 from orchestrator.traffic.batch.rows import CHAT, Row, fingerprint
 from orchestrator.traffic.batch.schema import AnswerSchema, BadAnswer
+from orchestrator.traffic.joined import join_stream
 
 _ANSWER_ATTEMPTS = 3
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30
 _STREAMED_OF_LIMIT = 12  # about this many of the requests under way are streamed, to see TTFT and ITL
-_HARD_TO_JOIN = ("tools", "functions", "logprobs", "n", "audio")
+_HARD_TO_JOIN = ("tools", "functions", "n", "audio")
 
 
 class _Failure(Exception):
@@ -79,7 +80,9 @@ class Sender:
                 if not self._pacer.targets and (stated := response.headers.get("x-live-targets")):
                     self._pacer.targets = LiveTargets(*msgspec.json.decode(stated, type=tuple[float, float]))
                 if is_streamed:
-                    return await self._joined(response, began_s)
+                    joined = await join_stream(response, began_s)
+                    self._pacer.timed(began_s, time.monotonic(), joined.ttft_s, joined.itl_s)
+                    return joined.completion
                 return msgspec.json.decode(await response.read(), type=dict[str, Any])
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             raise _Failure("no_answer", str(error) or type(error).__name__, may_pass=True) from None
@@ -91,28 +94,3 @@ class Sender:
         return _Failure(
             f"http_{status}", text[:1000], may_pass=may_pass, status=status, wait_s=int(wait) if wait.isdecimal() else 0
         )
-
-    async def _joined(self, response: aiohttp.ClientResponse, began_s: float) -> dict[str, Any]:
-        whole: dict[str, Any] = {}
-        texts: dict[str, list[str]] = {"content": [], "reasoning_content": []}
-        finish_reason, first_s = None, 0.0
-        async for line in response.content:
-            if not line.startswith(b"data:") or b"[DONE]" in line[:14]:
-                continue
-            event, first_s = msgspec.json.decode(line[5:], type=dict[str, Any]), first_s or time.monotonic()
-            whole |= {key: value for key, value in event.items() if value is not None}
-            for choice in event.get("choices") or ():
-                finish_reason = choice.get("finish_reason") or finish_reason
-                for field, pieces in texts.items():
-                    pieces.append((choice.get("delta") or {}).get(field) or "")
-        if "error" in whole or not finish_reason:
-            raise _Failure("no_answer", str(whole.get("error", "the stream was cut")), may_pass=True)
-        tokens, now_s = whole.get("usage", {}).get("completion_tokens", 1), time.monotonic()
-        self._pacer.timed(began_s, now_s, first_s - began_s, (now_s - first_s) / (tokens - 1) if tokens > 1 else None)
-        message = {"role": "assistant", "content": ""} | {
-            field: text for field, p in texts.items() if (text := "".join(p))
-        }
-        return whole | {
-            "object": "chat.completion",
-            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
-        }
