@@ -3,11 +3,9 @@
 import asyncio
 import json
 import random
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
@@ -19,29 +17,14 @@ from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.driver import drive
 from orchestrator.traffic.score import attainment, percentile_ms
 from orchestrator.traffic.workloads import arrivals, independent
-from tests.support.deployment import TRIMTAB, running, trimtab
-from tests.support.jobs import ids_in, row, write_rows
+from tests.support.deployment import running, trimtab
+from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows
 from tests.support.specs import linear_profile, write_spec
 from tests.support.waiting import wait_for
 
 ROWS, MOCK = 40_000, {"kind": "mock", "blockSize": 32}
 FLEET_RATE = 775  # requests a second that a daily job needs of about 100 GPUs
 LIVE_S = 120
-
-
-def files(folder):
-    return "--input", folder / "in.jsonl", "--output", folder / "out.jsonl"
-
-
-@contextmanager
-def job(url, folder):
-    with subprocess.Popen(
-        [*TRIMTAB, "batch", url, *files(folder)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 async def bare_rate(url, concurrency, count):
@@ -67,7 +50,7 @@ def throughput(folder):
         for _ in range(2):
             bare.append(asyncio.run(bare_rate(up.url, best, ROWS)))
             began_s = time.monotonic()
-            assert trimtab("batch", up.url, *files(folder)).returncode == 0
+            assert trimtab(*batch_arguments(up.url, folder)).returncode == 0
             ours.append(ROWS / (time.monotonic() - began_s))
             (folder / "out.jsonl").unlink()
     print(
@@ -80,11 +63,11 @@ def memory(folder):
     """A job's memory peaks when it checks its input, and again when it resumes near the end."""
     ids, peaks = write_rows(folder, 1_000_000, max_tokens=1), []
     with running(write_spec(folder, engine=MOCK, pools={"aggregated": {"max": 1}})) as up:
-        with job(up.url, folder) as process:
+        with batch_job(up.url, folder) as process:
             wait_for(lambda: (folder / "out.jsonl").exists() and (folder / "out.jsonl").stat().st_size > 100_000, 300)
             peaks.append(psutil.Process(process.pid).memory_info().rss)
         (folder / "out.jsonl").write_text("".join(f'{{"custom_id": "{name}"}}\n' for name in ids[:-3000]))
-        with job(up.url, folder) as process:
+        with batch_job(up.url, folder) as process:
             status = Path(f"/proc/{process.pid}/status")
             while process.poll() is None:
                 peaks += [
@@ -114,7 +97,7 @@ def beside_live(folder):
     spec = write_spec(folder, engine=MOCK, batch={}, pools=pools, simulated=simulated)
     with running(spec) as up:
         print(f"mock, alone: {live_run(up)}")
-    with running(spec) as up, job(up.url, folder):
+    with running(spec) as up, batch_job(up.url, folder):
         print(f"beside a batch: {live_run(up)}")
     print(f"the batch did {len(ids_in(folder / 'out.jsonl')) / LIVE_S:.1f} rows/s")
 

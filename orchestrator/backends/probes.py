@@ -5,7 +5,7 @@ import json
 
 import aiohttp
 
-from orchestrator.worker.drain import running_requests
+from orchestrator.worker.prometheus import RUNNING_REQUESTS, total
 
 
 class Probes:
@@ -38,7 +38,7 @@ class Probes:
         return True
 
     async def running_requests(self, url: str) -> float:
-        return running_requests(await self._get(f"{url}/metrics") or "")
+        return total(await self._get(f"{url}/metrics") or "", RUNNING_REQUESTS)
 
     async def _get(self, url: str) -> str | None:
         try:

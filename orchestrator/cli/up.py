@@ -26,7 +26,6 @@ def up(
     import asyncio
     import os
 
-    from orchestrator.backends.local.host import address
     from orchestrator.backends.local.setup import ControlOptions, Options
     from orchestrator.backends.local.supervisor import Supervisor
     from orchestrator.cli.serving import serve
@@ -35,10 +34,11 @@ def up(
     from orchestrator.control.keys import read_keys
     from orchestrator.errors import InputError
     from orchestrator.spec.load import load_spec
+    from orchestrator.worker.addresses import host_port, reachable
 
     async def announce_and_wait(supervisor: Supervisor) -> None:
         control = supervisor.setup.control
-        results.print(f"The controller is at {address(control.host, control.port)}", soft_wrap=True)
+        results.print(f"The controller is at {host_port(reachable(control.host), control.port)}", soft_wrap=True)
         for name, model in supervisor.setup.spec.models.items():
             kind = model.engine.kind
             note = "; timing is simulated and the text is meaningless" if kind == "mock" else ""

@@ -42,7 +42,7 @@ class WorkerPorts:
     cache_requests: int
     cache_http: int
     cache_metrics: int
-    cache_stats: int  # the one page of LMCache's admin API that others may read
+    cache_stats: int  # the little of LMCache's admin API that the controller needs
 
     @property
     def cache(self) -> lmcache.CachePorts:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import aiohttp
 
 from orchestrator.pools import Worker
-from orchestrator.signals.pages import fetch, total
+from orchestrator.signals.pages import fetch
+from orchestrator.worker.prometheus import total
 
 PROMPT_TOKENS = "vllm:prompt_tokens_by_source_total"
 TIER_HITS = {"RAM": "lmcache_mp_lookup_hit_l1_tokens_total", "disk": "lmcache_mp_lookup_hit_l2_tokens_total"}

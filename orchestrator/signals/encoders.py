@@ -8,7 +8,8 @@ import aiohttp
 
 from orchestrator.pools import Worker
 from orchestrator.scaling.observation import PoolObservation, Step
-from orchestrator.signals.pages import fetch, total
+from orchestrator.signals.pages import fetch
+from orchestrator.worker.prometheus import RUNNING_REQUESTS, total
 
 
 class EncoderSignals:
@@ -21,7 +22,7 @@ class EncoderSignals:
         steps, finished, before = [], {}, self._finished
         for worker, page in zip(workers, pages, strict=True):
             if page:
-                running = round(total(page, "dynamo_component_inflight_requests", dynamo_endpoint="generate"))
+                running = round(total(page, RUNNING_REQUESTS, dynamo_endpoint="generate"))
                 steps.append(Step(prefill_tokens=min(running, 1), queued_prefills=max(running - 1, 0)))
                 finished[worker.name] = total(
                     page, "dynamo_component_request_duration_seconds_count", dynamo_endpoint="generate"

@@ -11,10 +11,11 @@ from orchestrator.pools import Role, Serving
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
 from orchestrator.signals.encoders import EncoderSignals
 from orchestrator.signals.frontend import FrontendSignals
-from orchestrator.signals.pages import fetch, total
+from orchestrator.signals.pages import fetch
 from orchestrator.signals.workers import WorkerSignals
 from orchestrator.spec.goal import targets_of
 from orchestrator.spec.model import Model, Spec
+from orchestrator.worker.prometheus import total
 
 
 class LiveSignals:

@@ -1,20 +1,6 @@
-"""Prometheus pages, read for a few names."""
-
-from collections.abc import Iterator
+"""Fetches the Prometheus pages that an observation can do without."""
 
 import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
-
-
-def samples(page: str, *prefixes: str) -> Iterator[Sample]:
-    # The parser is slow, and most of a page is of no use here.
-    wanted = "\n".join(line for line in page.splitlines() if line.startswith(prefixes))
-    return (sample for family in text_string_to_metric_families(wanted) for sample in family.samples)
-
-
-def total(page: str, name: str, **labels: str) -> float:
-    return sum(s.value for s in samples(page, name) if s.name == name and labels.items() <= s.labels.items())
 
 
 async def fetch(session: aiohttp.ClientSession, url: str | None) -> str:

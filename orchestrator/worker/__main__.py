@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from . import adapters, dynamo_hooks
-from .cache_server import cache_server, serve_stats
+from .addresses import http_url
+from .cache_endpoint import CacheEndpoint
+from .cache_server import cache_server
 from .disk_slot import DiskSlot
 from .download import download
 from .drain import Drain
@@ -54,6 +56,15 @@ def _set_up_vision(settings: dict[str, Any]) -> None:
         install(vision)
 
 
+def _start_cache(options: argparse.Namespace, stack: ExitStack) -> None:
+    slot = None
+    if options.disk_folder:
+        slot = DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes, options.disk_retention)
+        stack.enter_context(slot)
+    stack.enter_context(cache_server(options.cache_server, options.cache_http_port, slot.files if slot else None))
+    CacheEndpoint(options.cache_http_port, slot).serve(os.environ["DYN_SYSTEM_HOST"], options.cache_stats_port)
+
+
 def main() -> None:
     split = sys.argv.index("--")
     options = parse_options(sys.argv[1:split])
@@ -66,24 +77,17 @@ def main() -> None:
     if options.program == "frontend":
         dynamo_hooks.run_frontend(options.drain_timeout)
         return
-    drain = Drain.of_this_worker(options.drain_timeout, hands_over_kv=options.hands_over_kv)
+    url = http_url(os.environ["DYN_SYSTEM_HOST"], os.environ["DYN_SYSTEM_PORT"])
+    drain = Drain(url, options.drain_timeout, options.hands_over_kv)
     if options.program == "mocker":
         dynamo_hooks.run_mocker(drain)
         return
     _set_up_vision(options.vision)
     if options.adapters:
-        sys.argv[1:1] = adapters.prepare(options.adapters, drain.metrics_url.removesuffix("/metrics"))
+        sys.argv[1:1] = adapters.prepare(options.adapters, url)
     with ExitStack() as stack:
         if options.cache_server:
-            slot = None
-            if options.disk_folder:
-                slot = stack.enter_context(
-                    DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes, options.disk_retention)
-                )
-            stack.enter_context(
-                cache_server(options.cache_server, options.cache_http_port, slot.files if slot else None)
-            )
-            serve_stats(options.cache_http_port, options.cache_stats_port, lambda: slot.expire() if slot else 0)
+            _start_cache(options, stack)
         dynamo_hooks.run_vllm(drain)
 
 

@@ -58,6 +58,10 @@ class DiskSlot:
                     deleted += 1
         return deleted
 
+    def newer_than(self, age_s: float) -> list[str]:
+        earliest_s = time.time() - age_s
+        return [name for name, status in self._scan().items() if status.st_mtime >= earliest_s]
+
     def _keep_expiring(self, retention_s: float) -> None:
         self.expire(retention_s)
         while not self._closed.wait(min(retention_s / 10, _LONGEST_PAUSE_S)):

@@ -5,6 +5,7 @@ import functools
 import sys
 from typing import Any
 
+from .addresses import http_url
 from .drain import Drain, first_tokens_sent
 
 
@@ -13,7 +14,7 @@ def run_frontend(drain_timeout_s: float) -> None:
     from dynamo.frontend import main as program
 
     async def leave(runtime: Any) -> None:
-        await first_tokens_sent(argument("http-host"), argument("http-port"), drain_timeout_s)
+        await first_tokens_sent(http_url(argument("http-host"), argument("http-port")), drain_timeout_s)
         runtime.shutdown()
 
     program.graceful_shutdown = leave

@@ -13,7 +13,7 @@ from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
 from orchestrator.traffic.batch.schema import AnswerSchema
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
-from tests.support.jobs import ids_in, row, write_rows
+from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows
 from tests.support.waiting import wait_for
 
 
@@ -30,19 +30,15 @@ async def echo(request):
     return completion(await prompt_of(request))
 
 
-def arguments(url, folder, *more):
-    return ["batch", url, "--input", folder / "in.jsonl", "--output", folder / "out.jsonl", *more]
-
-
 def test_killed_mid_write_again_and_again_it_ends_with_each_row_once(tmp_path):
     ids, output = write_rows(tmp_path, 600), tmp_path / "out.jsonl"
     with serving(echo) as url:
         for lines in (20, 150):
-            with subprocess.Popen([*TRIMTAB, *arguments(url, tmp_path)]) as job:
+            with batch_job(url, tmp_path) as job:
                 wait_for(lambda lines=lines: output.exists() and output.read_bytes().count(b"\n") > lines, pause_s=0.01)
                 job.kill()
             output.write_bytes(output.read_bytes()[:-15])
-        assert trimtab(*arguments(url, tmp_path)).returncode == 0
+        assert trimtab(*batch_arguments(url, tmp_path)).returncode == 0
     assert ids_in(output) == ids
     results = map(json.loads, output.read_text().splitlines())
     assert all(r["response"]["body"]["choices"][0]["message"]["content"] == r["custom_id"] for r in results)
@@ -62,10 +58,10 @@ def test_passing_faults_are_retried_and_lasting_ones_reported_and_retried_next_t
         )
 
     with serving(answer) as url:
-        first = trimtab(*arguments(url, tmp_path, "--itl=10s"))
+        first = trimtab(*batch_arguments(url, tmp_path, "--itl=10s"))
         assert first.returncode == 1 and "1 rows failed" in first.stderr
         assert json.loads((tmp_path / "out.errors.jsonl").read_text())["error"]["code"] == "http_400"
-        assert trimtab(*arguments(url, tmp_path, "--itl=10s")).returncode == 0
+        assert trimtab(*batch_arguments(url, tmp_path, "--itl=10s")).returncode == 0
     assert ids_in(tmp_path / "out.jsonl") == ids and not (tmp_path / "out.errors.jsonl").exists()
 
 
@@ -80,7 +76,7 @@ def test_answers_are_unwrapped_or_retried_and_reported(tmp_path):
         return completion(answers[index], "length" if index == 4 else "stop")
 
     with serving(answer) as url:
-        assert trimtab(*arguments(url, tmp_path, "--schema", tmp_path / "schema")).returncode == 1
+        assert trimtab(*batch_arguments(url, tmp_path, "--schema", tmp_path / "schema")).returncode == 1
     good = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert [result["response"]["body"]["choices"][0]["message"]["content"] for result in good] == ['{"n": 1}'] * 2
     assert ids_in(tmp_path / "out.errors.jsonl") == ids[2:] and tries == {0: 1, 1: 1, 2: 3, 3: 3, 4: 3}
@@ -99,11 +95,11 @@ def test_answers_are_unwrapped_or_retried_and_reported(tmp_path):
 def test_a_bad_input_is_refused_and_the_output_kept(tmp_path, more, message):
     ids, rows = write_rows(tmp_path, 3), tmp_path / "in.jsonl"
     with serving(echo) as url:
-        trimtab(*arguments(url, tmp_path))
+        trimtab(*batch_arguments(url, tmp_path))
         rows.write_bytes(b"\xef\xbb\xbf" + rows.read_bytes().replace(b"\n", b"\r\n"))
-        assert trimtab(*arguments(url, tmp_path)).returncode == 0
+        assert trimtab(*batch_arguments(url, tmp_path)).returncode == 0
         rows.write_bytes(rows.read_bytes() + more.encode())
-        run = trimtab(*arguments(url, tmp_path))
+        run = trimtab(*batch_arguments(url, tmp_path))
     assert run.returncode == 2 and message in run.stderr and ids_in(tmp_path / "out.jsonl") == ids
 
 
@@ -125,9 +121,11 @@ def test_a_bad_schema_is_refused(tmp_path, text, message):
 def test_a_full_disk_loses_nothing(tmp_path):
     ids, no_room = write_rows(tmp_path, 50), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (3000, 3000))
     with serving(echo) as url:
-        run = subprocess.run([*TRIMTAB, *arguments(url, tmp_path)], preexec_fn=no_room, capture_output=True, text=True)
+        run = subprocess.run(
+            [*TRIMTAB, *batch_arguments(url, tmp_path)], preexec_fn=no_room, capture_output=True, text=True
+        )
         assert run.returncode == 1 and "Make room" in run.stderr and 0 < len(ids_in(tmp_path / "out.jsonl")) < 50
-        assert trimtab(*arguments(url, tmp_path)).returncode == 0
+        assert trimtab(*batch_arguments(url, tmp_path)).returncode == 0
     assert ids_in(tmp_path / "out.jsonl") == ids
 
 
@@ -136,10 +134,9 @@ def test_a_second_job_on_one_output_is_refused(tmp_path):
         await asyncio.Event().wait()
 
     write_rows(tmp_path, 3)
-    with serving(never) as url, subprocess.Popen([*TRIMTAB, *arguments(url, tmp_path)]) as first:
+    with serving(never) as url, batch_job(url, tmp_path):
         wait_for((tmp_path / "out.jsonl.job").exists)
-        assert "Another job is writing" in trimtab(*arguments(url, tmp_path)).stderr
-        first.terminate()
+        assert "Another job is writing" in trimtab(*batch_arguments(url, tmp_path)).stderr
 
 
 def test_a_wrong_key_stops_the_job_early(tmp_path):
@@ -148,7 +145,7 @@ def test_a_wrong_key_stops_the_job_early(tmp_path):
 
     write_rows(tmp_path, 500)
     with serving(refuse) as url:
-        assert "wrong key" in trimtab(*arguments(url, tmp_path)).stderr
+        assert "wrong key" in trimtab(*batch_arguments(url, tmp_path)).stderr
     assert len(ids_in(tmp_path / "out.errors.jsonl")) < 20
 
 

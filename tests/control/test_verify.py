@@ -1,10 +1,9 @@
-"""Each check of a real engine, on metrics in which one thing is broken."""
+"""Each check on made-up metrics, in which only one thing is broken. tests/e2e breaks the real things."""
 
 import pytest
 
 from orchestrator.control.verify.checks import findings
-from orchestrator.control.verify.evidence import Evidence
-from orchestrator.traffic.request import Outcome
+from orchestrator.control.verify.evidence import Answer, Evidence
 from tests.support.specs import load_offline
 
 HEALTHY = {
@@ -14,7 +13,6 @@ HEALTHY = {
     "block": ("prefill", 'vllm:cache_config_info{block_size="256"} 1'),
     "overlap": ("frontend", "dynamo_component_router_kv_hit_rate_sum 1.9"),
     "ram": ("cache", "lmcache_mp_lookup_hit_l1_tokens_total 768"),
-    "stored": ("cache", "lmcache_mp_l2_store_completed_objects_chunks_total 3"),
     "returned": ("cache", "lmcache_mp_lookup_hit_l2_tokens_total 256"),
 }
 
@@ -28,8 +26,10 @@ HEALTHY = {
         ({"block": 'vllm:cache_config_info{block_size="528"} 1'}, ["block size"]),
         ({"overlap": ""}, ["KV routing"]),
         ({"ram": ""}, ["RAM tier"]),
-        ({"stored": ""}, ["disk tier"]),
-        ({"text": "another"}, ["same answer"]),
+        ({"returned": ""}, ["disk tier"]),
+        ({"token": ("b", -3.0)}, ["same answer"]),
+        ({"token": ("a", -3.0)}, ["same answer"]),
+        ({"token": ("b", -1.01)}, []),
         ({"error": "HTTP 503"}, ["answers"]),
     ],
 )
@@ -38,7 +38,10 @@ def test_a_check_fails_with_a_remedy_when_its_thing_is_broken(tmp_path, broken, 
     before, after = ({kind: {"one": "#\n"} for kind, _ in HEALTHY.values()} for _ in range(2))
     for name, (kind, line) in HEALTHY.items():
         after[kind]["one"] += broken.get(name, line) + "\n"
-    cold = Outcome(0, 800, 8, 0, 0.2, 0.02, broken.get("error"))
-    found = dict(findings(Evidence(model, before, after, cold, ["same", broken.get("text", "same")])))
+    answers = [
+        Answer([("a", -1.0)], 800, 0.2, 0.02),
+        Answer([broken.get("token", ("a", -1.0))], error=broken.get("error")),
+    ]
+    found = dict(findings(Evidence(model, before, after, answers)))
     assert [name for name, finding in found.items() if finding.verdict == "fail" and finding.remedy] == failing
     assert broken or {finding.verdict for finding in found.values()} == {"pass"}

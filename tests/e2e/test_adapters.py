@@ -98,11 +98,8 @@ def test_the_journeys_example_gives_valid_journeys_with_its_instruction_cached(u
     )
 
 
-def test_verify_passes_what_a_real_engine_can_show(up):
-    run = trimtab("verify", "--json", "--controller", up.controller)
-    checks = {check["name"]: check for check in json.loads(run.stdout)["checks"]}
-    assert checks.pop("disk tier")["detail"].startswith("it stores")
-    assert {check["verdict"] for check in checks.values()} == {"pass"}, checks
+def test_verify_passes_every_check(up):
+    assert set(up.verify().values()) == {"pass"}
 
 
 def test_a_worker_that_is_added_later_has_the_adapter(up):

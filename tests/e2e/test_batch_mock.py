@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab
-from tests.support.jobs import ids_in, write_rows
+from tests.support.jobs import batch_arguments, batch_job, ids_in, write_rows
 from tests.support.specs import linear_profile, write_spec
 
 MOCK = {"kind": "mock"}
@@ -16,7 +16,7 @@ def test_a_killed_worker_loses_no_row_and_the_batch_grows_no_pool(tmp_path):
         tmp_path, engine=MOCK, batch={}, router={"migrationLimit": 0}, simulated={"profile": linear_profile(tmp_path)}
     )
     with running(spec) as up, ThreadPoolExecutor() as threads:
-        job = threads.submit(trimtab, "batch", up.url, "--input", tmp_path / "in.jsonl", "--output", output)
+        job = threads.submit(trimtab, *batch_arguments(up.url, tmp_path))
         up.wait_for(lambda: output.exists() and output.read_bytes().count(b"\n") > 20)
         up.signal("decode-0", signal.SIGKILL)
         assert job.result().returncode == 0, job.result().stderr
@@ -24,6 +24,15 @@ def test_a_killed_worker_loses_no_row_and_the_batch_grows_no_pool(tmp_path):
     assert ids_in(output) == ids
     bodies = [json.loads(line)["response"]["body"] for line in output.read_text().splitlines()]
     assert {(body["object"], body["usage"]["completion_tokens"]) for body in bodies} == {("chat.completion", 20)}
+
+
+def test_a_batch_grows_the_pools_if_the_spec_allows_it(tmp_path):
+    write_rows(tmp_path, 2000, " word" * 1000, max_tokens=5)
+    spec = write_spec(
+        tmp_path, engine=MOCK, batch={"growsPools": True}, simulated={"profile": linear_profile(tmp_path)}
+    )
+    with running(spec) as up, batch_job(up.url, tmp_path):
+        up.wait_for(lambda: len(up.workers("prefill")) >= 3, 120)
 
 
 def test_in_one_router_a_live_prompt_passes_shorter_ones_of_a_batch(tmp_path):

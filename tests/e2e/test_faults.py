@@ -1,12 +1,11 @@
 """Faults under load, on mock pools. Requests finish or fail fast, none hangs, and all recovers by itself."""
 
-import json
 import signal
 
 import pytest
 
 from orchestrator.control.api.client import ControlClient
-from tests.support.deployment import running, trimtab
+from tests.support.deployment import running
 from tests.support.load import errors, load
 from tests.support.specs import linear_profile, write_spec
 
@@ -24,24 +23,6 @@ def up(tmp_path_factory):
 def more_end(up, outcomes, count=10):
     before = len(outcomes)
     up.wait_for(lambda: len(outcomes) >= before + count)
-
-
-def verdicts(up):
-    return {
-        c["name"]: c["verdict"]
-        for c in json.loads(trimtab("verify", "--json", "--controller", up.controller).stdout)["checks"]
-    }
-
-
-def test_verify_passes_and_says_what_mock_cannot_show(up):
-    seen = verdicts(up)
-    assert [name for name in seen if seen[name] == "pass"] == [
-        "answers",
-        "prefill to decode",
-        "KV routing",
-        "targets when idle",
-    ]
-    assert set(seen.values()) == {"pass", "not checked"}
 
 
 @pytest.mark.parametrize("victim", ["decode-0", "prefill-0", "controller"])
@@ -73,11 +54,13 @@ def test_when_metrics_time_out_the_pools_hold_and_it_is_shown(up):
     def reason():
         return ControlClient(up.controller).call("GetStatus")["models"]["m"]["pools"]["decode"]["reason"]
 
-    up.wait_for(lambda: reason() != "no metrics")
-    up.signal("frontend", signal.SIGSTOP)
-    up.wait_for(lambda: reason() == "no metrics", 15)
-    up.signal("frontend", signal.SIGCONT)
-    up.wait_for(lambda: reason() != "no metrics")
+    with load(up.url, 2) as outcomes:
+        up.wait_for(lambda: reason() != "no metrics")
+        up.signal("frontend", signal.SIGSTOP)
+        up.wait_for(lambda: reason() == "no metrics", 15)
+        up.signal("frontend", signal.SIGCONT)
+        up.wait_for(lambda: reason() != "no metrics")
+    assert not errors(outcomes)
 
 
 def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
@@ -88,10 +71,3 @@ def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
     with load(up.url, 2) as outcomes:
         more_end(up, outcomes, 4)
     assert not errors(outcomes)
-
-
-def test_verify_fails_targets_that_an_idle_deployment_misses(tmp_path):
-    with running(
-        write_spec(tmp_path, engine={"kind": "mock"}, simulated={"profile": linear_profile(tmp_path, step_ms=80)})
-    ) as up:
-        assert verdicts(up)["targets when idle"] == "fail"

@@ -1,5 +1,6 @@
 """Real vLLM, NIXL and LMCache. A worker takes a minute to start, so the tests share one deployment."""
 
+import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import running
+from tests.support.load import errors, load
 from tests.support.specs import write_spec
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
@@ -85,7 +87,29 @@ def test_ram_holds_a_prompt_that_vllm_has_evicted(up):
     up.wait_for(lambda: prompt_tokens(up, "prefill-0", "external_kv_transfer") - loaded >= 480, 20)
 
 
-def test_the_disk_tier_survives_a_restart_and_its_cap_holds_throughout(up, folder):
+def test_a_disk_without_room_fails_no_request_and_is_used_again_once_it_has_some(up, folder):
+    server, unlimited = up.cache_server("prefill-0"), resource.RLIM_INFINITY
+    server.rlimit(resource.RLIMIT_FSIZE, (16 * KV_BYTES_PER_TOKEN, unlimited))  # each write ends half-way
+    with load(up.url, 0.3, 100, 4) as outcomes:
+        verdicts = up.verify()
+    assert not errors(outcomes) and [name for name in verdicts if verdicts[name] == "fail"] == ["disk tier"]
+    server.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert up.verify()["disk tier"] == "pass"
+    assert {file.suffix for file in folder.glob("kv/*/*/kv/*")} == {".data"}
+
+
+def kill_the_cache_server_under_load(up):
+    old = up.processes()["prefill-0"]["pid"]
+    with load(up.url, 0.3, 40, 4, silence_s=60) as outcomes:
+        up.wait_for(lambda: outcomes)
+        up.cache_server("prefill-0").kill()
+        up.wait_for(lambda: up.processes()["prefill-0"]["pid"] not in (old, None), 120)
+    # The pool has one worker, so until its successor is ready there is nowhere to go.
+    assert {error for _, error in errors(outcomes)} <= {"HTTP 503"} and "LMCache's server ended" in up.output()
+    up.wait_for(lambda: up.workers("prefill"), 400)
+
+
+def test_a_worker_whose_cache_server_dies_is_replaced_with_its_disk_tier_whole_and_within_its_cap(up, folder):
     def write_more_than_the_cap():
         for _ in range(DISK_CAP // KV_BYTES_PER_TOKEN // 300 + 1):
             ask(up.url, fresh_prompt(300))
@@ -99,7 +123,7 @@ def test_the_disk_tier_survives_a_restart_and_its_cap_holds_throughout(up, folde
     stored = [f"lmcache_mp_l2_store_{stage}_requests_total" for stage in ("submitted", "completed")]
     up.wait_for(lambda: metric(cache, stored[0]) == metric(cache, stored[1]))
 
-    up.kill_and_await_restart("prefill-0", 400)
+    kill_the_cache_server_under_load(up)
 
     again = up.wait_until_answered(prompt, 8)
     assert again.text == first.text and again.usage["prompt_tokens_details"]["cached_tokens"] >= 480
@@ -115,13 +139,13 @@ def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up
             ask(up.url, fresh_prompt(10), 150)
 
     with ThreadPoolExecutor(8) as threads:  # twice what a worker runs at once, so half of them wait
-        load = [threads.submit(keep_asking) for _ in range(8)]
+        clients = [threads.submit(keep_asking) for _ in range(8)]
         try:
             up.wait_for(lambda: "decode 1 → 2" in up.output(), 180)
             up.pin(decode=2)
         finally:
             enough.set()
-        for thread in load:
+        for thread in clients:
             thread.result()
         up.wait_for(lambda: len(up.workers("decode")) == 2, 400)
 

@@ -5,8 +5,11 @@ import pytest
 import yaml
 
 from tests.support import gateway_checks as checks
+from tests.support.client import metric
 from tests.support.cluster.release import Release
+from tests.support.deployment import trimtab
 from tests.support.gateway_checks import KEYS, post
+from tests.support.jobs import batch_arguments, ids_in, write_rows
 from tests.support.load import errors, load
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
@@ -19,6 +22,7 @@ def release(node, tmp_path_factory):
     release.api.post(SECRET, json={"metadata": {"name": "keys"}, "stringData": KEYS}).raise_for_status()
     models = checks.models(tmp_path_factory.mktemp("profiles"))
     del models["bad"]
+    models["other"]["batch"] = {}
     gateway = checks.LIMITS | {
         "keysSecret": "keys",
         "replicas": 1,
@@ -27,7 +31,7 @@ def release(node, tmp_path_factory):
     one = {"replicas": 1}
     release.install({"models": models, "gateway": gateway, "kubernetes": {"controller": one, "frontend": one}})
     release.wait_for(
-        lambda: sum(found["status"].get("readyReplicas", 0) for found in release.items("deployments")) == 8, 240
+        lambda: sum(found["status"].get("readyReplicas", 0) for found in release.items("deployments")) == 9, 240
     )
     release.wait_until_answered("gateway", model="other", headers=checks.bearer("alice"))
     return release
@@ -43,6 +47,14 @@ def test_keys_are_in_no_config_map_and_xds_needs_the_token(release):
     with grpc.insecure_channel(release.address("controller").replace(":9000", ":9001")) as channel:
         call = channel.stream_stream("/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources")
         assert call(iter([b""]), timeout=10).code() is grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_a_batch_goes_through_a_frontend_of_its_own(release, tmp_path):
+    ids = write_rows(tmp_path, 30, model="other", max_tokens=4)
+    run = trimtab(*batch_arguments(release.url("gateway"), tmp_path), env={"OPENAI_API_KEY": KEYS["alice"]})
+    assert run.returncode == 0 and ids_in(tmp_path / "out.jsonl") == ids, run.stderr
+    (pod,) = release.items("pods", component="batch")
+    assert metric(f"http://{pod['status']['podIP']}:8000", "dynamo_frontend_requests_started_total") == 30
 
 
 def test_a_stream_of_30_s_survives_new_weights_and_keys(release):

@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass, field
 
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator.traffic.prompts import one_message
 from orchestrator.traffic.request import Request
+from orchestrator.worker.prometheus import total
 
 
 def fresh_prompt(tokens):
@@ -64,7 +64,4 @@ def _take(event, answer, began_s):
 
 
 def metric(url, name, **labels):
-    page = httpx.get(f"{url}/metrics", timeout=30, verify=False).raise_for_status().text
-    lines = "\n".join(line for line in page.splitlines() if line.startswith(name))
-    samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
-    return sum(sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items())
+    return total(httpx.get(f"{url}/metrics", timeout=30, verify=False).raise_for_status().text, name, **labels)

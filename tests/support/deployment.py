@@ -105,6 +105,19 @@ class Deployment:
     def pin(self, **sizes):
         ControlClient(self.controller).call("Pin", pools=sizes)
 
+    def verify(self):
+        """Each check's verdict, by its name."""
+        run = trimtab("verify", "--json", "--controller", self.controller)
+        checks = json.loads(run.stdout)["checks"]
+        print(run.stdout)
+        failed = [check for check in checks if check["verdict"] == "fail"]
+        assert run.returncode == bool(failed) and all(check["remedy"] for check in failed)
+        return {check["name"]: check["verdict"] for check in checks}
+
+    def cache_server(self, name):
+        children = psutil.Process(self.processes()[name]["pid"]).children()
+        return next(child for child in children if "lmcache.cli.main" in child.cmdline())
+
 
 @contextmanager
 def running(spec, *arguments, env=None):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from orchestrator.traffic.driver import drive
@@ -32,3 +33,21 @@ def load(url, rate, prompt_tokens=200, answer_tokens=20, model="m", **options):
 def errors(outcomes):
     assert outcomes
     return [(round(outcome.due_s), outcome.error) for outcome in outcomes if outcome.error]
+
+
+@contextmanager
+def repeatedly(action, pause_s):
+    """Does it again and again, in the background."""
+    enough = threading.Event()
+
+    def repeat():
+        while not enough.wait(pause_s):
+            action()
+
+    with ThreadPoolExecutor(1) as threads:
+        repeating = threads.submit(repeat)
+        try:
+            yield
+        finally:
+            enough.set()
+        repeating.result()

@@ -16,12 +16,13 @@ from orchestrator.backends.probes import Probes
 from orchestrator.pools import Role, Serving, Worker, WorkerCounts
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Model
+from orchestrator.worker.addresses import http_url
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 def pod_url(pod: Native, port: int) -> str:
-    return f"http://[{pod['ip']}]:{port}" if ":" in pod["ip"] else f"http://{pod['ip']}:{port}"
+    return http_url(pod["ip"], port)
 
 
 def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions: Mapping[str, Revision]) -> Serving:

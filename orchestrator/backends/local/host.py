@@ -25,15 +25,6 @@ class Needs:
     gpus: int
 
 
-def reachable(listen_host: str) -> str:
-    return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(listen_host, listen_host)
-
-
-def address(listen_host: str, port: int) -> str:
-    host = reachable(listen_host)
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def _claim(resource: str, claims: ExitStack) -> bool:
     """Take a machine-wide name. The kernel frees an abstract socket's name however its owner ends."""
     holder = socket.socket(socket.AF_UNIX)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import orchestrator.worker
 from orchestrator.backends.local.child import Program
-from orchestrator.backends.local.host import LOOPBACK, reachable
+from orchestrator.backends.local.host import LOOPBACK
 from orchestrator.backends.local.pool import WorkerProcess
 from orchestrator.backends.local.setup import Setup
 from orchestrator.backends.probes import Probes
@@ -21,6 +21,7 @@ from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.shape import ModelShape
+from orchestrator.worker.addresses import reachable
 from router.gateway import bootstrap
 
 _EXIT_S = 30  # what a drained process gets to shut its engine down

@@ -74,19 +74,19 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
         pythons = {kind: given or engine_python(kind, say) for kind in kinds}
         envoy = envoy_program(say) if spec.gateway else None
         yield Setup(
-            checked,
-            spec,
-            host,
-            options.host,
-            port,
-            ports,
-            batch_ports,
-            envoy,
-            control,
-            folders,
-            pythons,
-            _log_folder(options.logs),
-            say,
+            checked=checked,
+            spec=spec,
+            host=host,
+            listen_host=options.host,
+            port=port,
+            ports=ports,
+            batch_ports=batch_ports,
+            envoy=envoy,
+            control=control,
+            folders=folders,
+            pythons=pythons,
+            logs=_log_folder(options.logs),
+            say=say,
         )
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from orchestrator.backends.base import Situation
 from orchestrator.backends.local.child import Child, State, Surroundings
-from orchestrator.backends.local.host import LOOPBACK, address
+from orchestrator.backends.local.host import LOOPBACK
 from orchestrator.backends.local.pool import Pool, Recipe, WorkerProcess
 from orchestrator.backends.local.preflight import worker_needs
 from orchestrator.backends.local.programs import Programs
@@ -22,6 +22,7 @@ from orchestrator.backends.timeline import Narrator
 from orchestrator.launch.command import Site
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision
+from orchestrator.worker.addresses import http_url
 
 _POLL_S = 0.1
 
@@ -29,7 +30,7 @@ _POLL_S = 0.1
 class _Frontend(Child):
     def __init__(self, name: str, surroundings: Surroundings, site: Site, host: str, port: int) -> None:
         super().__init__(name, surroundings)
-        self.site, self.host, self.port, self.url = site, host, port, f"http://{address(host, port)}"
+        self.site, self.host, self.port, self.url = site, host, port, http_url(host, port)
 
 
 class Supervisor:
@@ -48,33 +49,27 @@ class Supervisor:
         self._stopping = False
         self._stored: str | None = None
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
-        for index, (name, model) in enumerate(setup.spec.models.items()):
-            site = Site(
-                name,
-                model,
-                f"trimtab{index}",
-                str(setup.folders[name]),
-                LOOPBACK,
-                programs.discovery,
-                setup.spec.gateway,
-            )
-            prefix = f"{re.sub(r'[^A-Za-z0-9.-]', '_', name)}-{index}-" if len(setup.spec.models) > 1 else ""
-            self._sites[name] = site
-            host = LOOPBACK if setup.envoy else setup.listen_host
-            for label, ports in (("frontend", setup.ports), ("batch-frontend", setup.batch_ports)):
-                if name in ports:
-                    self._frontends.append(_Frontend(f"{prefix}{label}", self._surroundings, site, host, ports[name]))
-            for role in model.pools.by_role():
-                key = PoolKey(name, role)
-                program = partial(programs.worker, site, role, setup.checked.shapes[name])
-                recipe = Recipe(
-                    f"{prefix}{role}", worker_needs(setup.checked, key), bool(model.cache_of(role)), program
-                )
-                self.pools[key] = Pool(recipe, setup.host, probes, self._surroundings, tasks)
+        for index, name in enumerate(setup.spec.models):
+            self._add_model(index, name)
+
+    def _add_model(self, index: int, name: str) -> None:
+        setup, model = self.setup, self.setup.spec.models[name]
+        path, discovery = str(setup.folders[name]), self._programs.discovery
+        site = self._sites[name] = Site(name, model, f"trimtab{index}", path, LOOPBACK, discovery, setup.spec.gateway)
+        prefix = f"{re.sub(r'[^A-Za-z0-9.-]', '_', name)}-{index}-" if len(setup.spec.models) > 1 else ""
+        host = LOOPBACK if setup.envoy else setup.listen_host
+        for label, ports in (("frontend", setup.ports), ("batch-frontend", setup.batch_ports)):
+            if name in ports:
+                self._frontends.append(_Frontend(f"{prefix}{label}", self._surroundings, site, host, ports[name]))
+        for role in model.pools.by_role():
+            key = PoolKey(name, role)
+            program = partial(self._programs.worker, site, role, setup.checked.shapes[name])
+            recipe = Recipe(f"{prefix}{role}", worker_needs(setup.checked, key), bool(model.cache_of(role)), program)
+            self.pools[key] = Pool(recipe, setup.host, self._probes, self._surroundings, self._tasks)
 
     @property
     def url(self) -> str:
-        return f"http://{address(self.setup.listen_host, self.setup.port)}"
+        return http_url(self.setup.listen_host, self.setup.port)
 
     def children(self) -> list[Child]:
         return [self._controller, *self._gateways, *self._frontends, *self._workers()]

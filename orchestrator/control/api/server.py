@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from orchestrator.control.api import control_pb2, control_pb2_grpc
 from orchestrator.errors import InputError
+from orchestrator.worker.addresses import host_port
 
 _SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
 
@@ -70,7 +71,7 @@ async def serve_api(service: object, door: Door) -> AsyncIterator[None]:
     await health_service.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    address = f"[{door.host}]:{door.port}" if ":" in door.host else f"{door.host}:{door.port}"
+    address = host_port(door.host, door.port)
     if door.tls:
         server.add_secure_port(address, door.credentials())
     else:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from orchestrator.control.verify.evidence import CACHE, FRONTEND, Evidence
+from orchestrator.control.verify.evidence import CACHE, FRONTEND, Answer, Evidence
 from orchestrator.pools import Role
 from orchestrator.signals.cache_hits import PROMPT_TOKENS, TIER_HITS
-from orchestrator.signals.pages import samples, total
-from orchestrator.spec.choices import EngineKind, RouterMode
+from orchestrator.spec.choices import Compression, EngineKind, RouterMode
+from orchestrator.worker.prometheus import samples
 
 _USUAL_PROMPT = 4096
 _TRANSFER_SHARE = 0.25  # of the TTFT target
-_OWN_REQUESTS = 3
+_TIE = 0.25  # in log-probability; 16-bit sums depend on what was cached, and can turn so close a choice
 
 
 class Verdict(StrEnum):
@@ -60,11 +60,21 @@ def _handover(seen: Evidence) -> Finding:
 def _same_answer(seen: Evidence) -> Finding:
     if _is_mock(seen):
         return _MOCK
-    is_same = len(set(seen.texts)) == 1 and None not in seen.texts
-    remedy = (
-        "Try again, since two tokens can tie. If it stays, compare the pools' `args` and turn disk compression off."
-    )
-    return _judged(is_same, f"a repeated prompt got {'the same' if is_same else 'another'} answer", remedy)
+    first, *repeats = seen.answers
+    if (cache := seen.model.cache) and cache.disk and cache.disk.compression is not Compression.NONE:
+        repeats = repeats[:1]
+    is_same = all(_agree(first, repeat) for repeat in repeats)
+    detail = f"the prompt got {'the same' if is_same else 'another'} answer once it was cached"
+    remedy = "Cached or transferred KV is wrong. Run `purge`, and compare the pools' images and `args`."
+    return _judged(is_same, detail, remedy)
+
+
+def _agree(first: Answer, second: Answer) -> bool:
+    """Up to a tie, after which they have no reason to."""
+    for (token, logprob), (other, other_logprob) in zip(first.tokens, second.tokens, strict=False):
+        if token != other or abs(logprob - other_logprob) > _TIE:
+            return abs(logprob - other_logprob) <= _TIE
+    return True
 
 
 def _router(seen: Evidence) -> Finding:
@@ -91,13 +101,9 @@ def _disk(seen: Evidence) -> Finding:
         return Finding(Verdict.NOT_CHECKED, "the spec has no disk tier")
     if _is_mock(seen):
         return _MOCK
-    if not seen.grown(CACHE, "lmcache_mp_l2_store_completed_objects_chunks_total"):
-        return Finding(Verdict.FAIL, "nothing was stored", "See that `cache.disk.path` is writable and has room.")
-    if returned := sum(total(page, TIER_HITS["disk"]) for page in seen.after[CACHE].values()):
-        return Finding(Verdict.PASS, f"it stores, and has returned {returned:,.0f} tokens since the workers started")
-    return Finding(
-        Verdict.NOT_CHECKED, "it stores; nothing has been read back yet, and forcing that would empty the RAM tier"
-    )
+    found = seen.grown(CACHE, TIER_HITS["disk"])
+    remedy = "See that `cache.disk.path` is writable and has room, and look for LMCache's errors in the workers' logs."
+    return _judged(found > 0, f"{found:,.0f} tokens were read back", remedy)
 
 
 def _transfer(seen: Evidence) -> Finding:
@@ -122,17 +128,17 @@ def _block_size(seen: Evidence) -> Finding:
         sample.labels.get("block_size", "") for page in pages for sample in samples(page, "vllm:cache_config_info")
     }
     if not sizes:
-        return _MOCK
+        return _MOCK if _is_mock(seen) else Finding(Verdict.NOT_CHECKED, "no worker reports one")
     wanted = str(seen.model.engine.block_size)
     remedy = "vLLM has chosen another size for this model. Set `engine.blockSize` to it."
     return _judged(sizes == {wanted}, f"workers use {', '.join(sorted(sizes))} tokens, and the router {wanted}", remedy)
 
 
 def _targets(seen: Evidence) -> Finding:
-    ttft_s, itl_s, targets = seen.cold.ttft_s or 0, seen.cold.itl_s or 0, seen.model.targets
-    detail = f"TTFT {ttft_s * 1000:,.0f} ms for {seen.cold.input_tokens:,} tokens, ITL {itl_s * 1000:,.0f} ms"
-    is_met = ttft_s <= targets.ttft and itl_s <= targets.itl
-    if not is_met and seen.grown(FRONTEND, "dynamo_frontend_requests_started_total") > _OWN_REQUESTS:
+    cold, targets = seen.answers[0], seen.model.targets
+    detail = f"TTFT {cold.ttft_s * 1000:,.0f} ms for {cold.prompt_tokens:,} tokens, ITL {cold.itl_s * 1000:,.0f} ms"
+    is_met = cold.ttft_s <= targets.ttft and cold.itl_s <= targets.itl
+    if not is_met and seen.grown(FRONTEND, "dynamo_frontend_requests_started_total") > len(seen.answers):
         return Finding(Verdict.NOT_CHECKED, f"{detail}, but the deployment is not idle")
     return _judged(
         is_met, detail, "More workers will not help. Relax the targets, or give each worker more or faster GPUs."
@@ -153,10 +159,10 @@ _CHECKS: dict[str, Callable[[Evidence], Finding]] = {
 
 def findings(seen: Evidence | None) -> Iterator[tuple[str, Finding]]:
     """`seen` is None for a model without a frontend."""
-    error = seen.cold.error if seen else "no frontend is ready"
+    error = seen.answers[-1].error if seen else "no frontend is ready"
     yield (
         "answers",
-        _judged(not error, error or "a request was answered", "Look at `status` for a pool without ready workers."),
+        _judged(not error, error or "each request was answered", "Look at `status` for a pool without ready workers."),
     )
     for name, check in _CHECKS.items():
-        yield name, check(seen) if seen and not error else Finding(Verdict.NOT_CHECKED, "no request was answered")
+        yield name, check(seen) if seen and not error else Finding(Verdict.NOT_CHECKED, "a request failed")

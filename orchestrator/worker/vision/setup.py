@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..download import download
+from ..download import folder_of
 from .families import Family, family_of
 from .projector import Projector
 
@@ -37,11 +37,5 @@ def vision_of(model: Path, settings: dict[str, Any]) -> Vision | None:
         arguments.append("--enable-mm-embeds")
     if sources:  # that cache is mirrored in two processes, and projected items reach only one of them
         arguments.append("--mm-processor-cache-gb=0")
-    projectors = {
-        name: Projector(
-            Path(source if source.startswith("/") else download(source, with_weights=True)), family.token_width
-        )
-        for name, source in sources.items()
-        if family
-    }
+    projectors = {name: Projector(folder_of(source), family.token_width) for name, source in sources.items() if family}
     return Vision(arguments, family, projectors, settings["most_images"], settings["most_embeddings"])

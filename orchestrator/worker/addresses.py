@@ -1,0 +1,14 @@
+"""Hosts and ports, for IPv4 and IPv6 alike. The controller uses this too."""
+
+
+def reachable(listen_host: str) -> str:
+    """Where this machine reaches what listens on `listen_host`."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen_host, listen_host)
+
+
+def host_port(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def http_url(listen_host: str, port: int | str) -> str:
+    return f"http://{host_port(reachable(listen_host), port)}"

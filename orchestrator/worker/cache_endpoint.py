@@ -1,0 +1,75 @@
+"""What the controller may ask of a worker's cache. LMCache's own API can run scripts, so it stays on loopback."""
+
+import http.client
+import http.server
+import json
+import socket
+import threading
+from contextlib import closing
+from urllib.parse import parse_qs, urlsplit
+
+from .disk_slot import DiskSlot
+
+_MOST_KEYS = 10_000  # LMCache's limit for one call
+
+
+class CacheEndpoint:
+    def __init__(self, admin_port: int, slot: DiskSlot | None) -> None:
+        self._admin_port, self._slot = admin_port, slot
+
+    def metrics(self) -> bytes:
+        return self._ask("GET", "/metrics")
+
+    def purge(self) -> bytes:
+        """Answers with the number of files deleted."""
+        self._ask("POST", "/cache/clear")
+        return b"%d" % (self._slot.expire() if self._slot else 0)
+
+    def leave_to_disk(self, newer_s: float) -> bytes:
+        """Drops from RAM what the disk has stored this recently, so that its next use must read it back."""
+        from lmcache.v1.distributed.key_codec import decode_fs_filename  # private, and slow to import
+
+        names = [name for name in (self._slot.newer_than(newer_s) if self._slot else ()) if name.endswith(".data")]
+        fields = ("model_name", "kv_rank", "object_group_id", "cache_salt")
+        keys = [
+            {"chunk_hash_hex": key.chunk_hash.hex(), **{field: getattr(key, field) for field in fields}}
+            for key in map(decode_fs_filename, names[:_MOST_KEYS])
+        ]
+        return self._ask("DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
+
+    def serve(self, host: str, port: int) -> None:
+        endpoint = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self._answer(endpoint.metrics())
+
+            def do_POST(self) -> None:
+                url = urlsplit(self.path)
+                if url.path == "/purge":
+                    self._answer(endpoint.purge())
+                elif url.path == "/leave-to-disk":
+                    self._answer(endpoint.leave_to_disk(float(parse_qs(url.query)["newer_s"][0])))
+                else:
+                    self.send_error(http.client.NOT_FOUND)
+
+            def _answer(self, page: bytes) -> None:
+                self.send_response(http.client.OK)
+                self.send_header("Content-Type", "text/plain; charset=utf-8")
+                self.end_headers()
+                self.wfile.write(page)
+
+            def log_message(self, *_: object) -> None:
+                pass
+
+        class Server(http.server.ThreadingHTTPServer):
+            address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        threading.Thread(target=Server((host, port), Handler).serve_forever, daemon=True).start()
+
+    def _ask(self, method: str, path: str, body: str | None = None) -> bytes:
+        with closing(http.client.HTTPConnection("127.0.0.1", self._admin_port, timeout=60)) as connection:
+            connection.request(method, path, body, {"Content-Type": "application/json"} if body else {})
+            if (answer := connection.getresponse()).status != http.client.OK:
+                raise OSError(f"LMCache answered {path} with {answer.status}")
+            return answer.read()

@@ -1,0 +1,18 @@
+"""Reads a few names from a Prometheus page. The controller uses this too."""
+
+from collections.abc import Iterator
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+RUNNING_REQUESTS = "dynamo_component_inflight_requests"
+
+
+def samples(page: str, *prefixes: str) -> Iterator[Sample]:
+    # The parser is slow, and most of a page is of no use here.
+    wanted = "\n".join(line for line in page.splitlines() if line.startswith(prefixes))
+    return (sample for family in text_string_to_metric_families(wanted) for sample in family.samples)
+
+
+def total(page: str, name: str, **labels: str) -> float:
+    return sum(s.value for s in samples(page, name) if s.name == name and labels.items() <= s.labels.items())

@@ -1,0 +1,83 @@
+"""`verify` on real vLLM, NIXL and LMCache, while each thing that it checks is broken in turn."""
+
+import httpx
+import pytest
+
+from tests.support.deployment import running
+from tests.support.load import repeatedly
+from tests.support.sabotage import SabotagedEngine
+from tests.support.specs import write_spec
+
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("verify")
+
+
+@pytest.fixture(scope="module")
+def engine(cpu_python, folder):
+    engine = SabotagedEngine(cpu_python, folder)
+    engine.edit("vllm", "^--enable-prefix-caching$", "--no-enable-prefix-caching")
+    engine.edit("vllm", "^--kv-events-config=.*", "")
+    engine.edit("vllm", "^--block-size=64$", "--block-size=32")
+    return engine
+
+
+@pytest.fixture(scope="module")
+def up(folder, engine):
+    spec = write_spec(
+        folder,
+        engine={"kind": "cpu", "dtype": "float32", "blockSize": 64, "env": {"UCX_TLS": "tcp,self"}},
+        targets={"ttft": "20ms", "itl": "2s"},
+        pools={"prefill": {"max": 1}, "decode": {"max": 1}},
+        cache={"cpu": "256Mi", "disk": {"size": "1Gi", "path": "kv"}},
+    )
+    with running(spec, f"--engine-python={engine.path}") as deployment:
+        yield deployment
+
+
+def failing(up):
+    return {name for name, verdict in up.verify().items() if verdict == "fail"}
+
+
+FROM_THE_START = {"KV routing", "block size", "transfer speed", "targets when idle"}
+
+
+def test_no_kv_events_another_block_size_and_a_link_too_slow_for_the_target(up):
+    assert failing(up) == FROM_THE_START
+
+
+def test_a_disk_that_returns_wrong_kv(up, folder):
+    spoilt = set(folder.glob("kv/*/*/kv/*.data"))
+
+    def spoil():
+        for file in set(folder.glob("kv/*/*/kv/*.data")) - spoilt:
+            with file.open("r+b") as content:
+                content.write(bytes(file.stat().st_size))
+            spoilt.add(file)
+
+    with repeatedly(spoil, 0.2):
+        assert failing(up) == FROM_THE_START | {"same answer"}
+
+
+def test_a_disk_that_keeps_nothing(up, folder):
+    def lose():
+        for file in folder.glob("kv/*/*/kv/*.data"):
+            file.unlink()
+
+    with repeatedly(lose, 0.2):
+        assert failing(up) == FROM_THE_START | {"disk tier"}
+
+
+def test_a_ram_tier_that_keeps_nothing(up):
+    with repeatedly(lambda: httpx.post(f"{up.port_url('prefill-0', 'cache_http')}/cache/clear"), 0.5):
+        assert failing(up) == FROM_THE_START | {"RAM tier"}
+
+
+def test_a_decode_worker_that_computes_its_prompts_anew(up, engine):
+    engine.edit("--disaggregation-mode=decode", "^--kv-transfer-config=.*", "")
+    up.kill_and_await_restart("decode-0", 400)
+    up.wait_until_answered("hello")
+    assert "prefill to decode" in failing(up)
