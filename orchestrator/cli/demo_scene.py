@@ -28,8 +28,7 @@ models:
     engine: {{kind: mock, blockSize: 64}}
     simulated: {{profile: profile.npz, kvBlocks: 400, startup: 2s}}
 """
-_DURATION_S = 115
-_WAVE_S = 90
+_RISE_S, _FALL_S, _DURATION_S = 60, 35, 120
 _CALM_RPS, _PEAK_RPS = 0.7, 8.0
 _INPUT_TOKENS, _OUTPUT_TOKENS = 1500, 80
 _RECENT_REQUESTS = 30
@@ -44,7 +43,8 @@ def demo_spec(folder: Path) -> CheckedSpec:
 
 
 def _rate_at(time_s: float) -> float:
-    return _CALM_RPS + (_PEAK_RPS - _CALM_RPS) * math.sin(math.pi * min(time_s / _WAVE_S, 1)) ** 2
+    height = max(min(time_s / _RISE_S, 1 - (time_s - _RISE_S) / _FALL_S), 0)
+    return _CALM_RPS + (_PEAK_RPS - _CALM_RPS) * math.sin(math.pi / 2 * height) ** 2
 
 
 class Scene:

@@ -76,13 +76,14 @@ def test_the_router_sees_overlap_on_a_repeated_prompt(up):
     up.wait_for(lambda: ask(up.url, prompt).nvext["timing"]["kv_hit_rate"] > 0.9, 20)
 
 
-def test_ram_holds_a_prompt_that_vllm_has_evicted(up):
+def test_ram_holds_a_prompt_that_vllm_has_evicted_and_the_router_knows(up):
     prompt = fresh_prompt(500)
     first = ask(up.url, prompt, 8)
     for _ in range(3):  # more than vLLM's 2,184 tokens
         ask(up.url, fresh_prompt(800))
     from_ram, loaded = hit_tokens(up, "l1"), prompt_tokens(up, "prefill-0", "external_kv_transfer")
-    assert ask(up.url, prompt, 8).text == first.text
+    again = ask(up.url, prompt, 8)
+    assert again.text == first.text and again.nvext["timing"]["kv_hit_rate"] > 0.5
     up.wait_for(lambda: hit_tokens(up, "l1") - from_ram >= 480, 20)
     up.wait_for(lambda: prompt_tokens(up, "prefill-0", "external_kv_transfer") - loaded >= 480, 20)
 

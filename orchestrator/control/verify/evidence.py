@@ -71,10 +71,12 @@ async def gather_evidence(session: aiohttp.ClientSession, model: Model, serving:
             for kind, urls in places.items()
         }
 
-    before, began_s = await pages(), time.monotonic()
     body = _question(model, serving.served_names[0])
     headers = {SESSION_HEADER: uuid.uuid4().hex}  # however it is routed, a repeat must reach the same worker's tiers
-    answers = [await _ask(session, url, body, headers)]
+    # A new worker's first request takes seconds longer, which says nothing about the targets.
+    greeting = await _ask(session, url, body | {"messages": [{"role": "user", "content": "Hello"}]}, headers)
+    before, began_s = await pages(), time.monotonic()
+    answers = [greeting if greeting.error else await _ask(session, url, body, headers)]
     for from_disk in (False, True):
         if answers[-1].error:
             break
