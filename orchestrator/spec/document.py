@@ -41,11 +41,18 @@ def parse_document(content: bytes, name: str) -> Document:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = " ".join(filter(None, (error.context, error.problem)))
-        hint = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
-        raise InputError(f"{name}:{line}: {problem}{hint}") from None
+        raise InputError(f"{name}:{line}: {problem}{_hint(problem, content)}") from None
     except yaml.YAMLError:
         raise InputError(f"{name}: this is not text; save it as UTF-8") from None
     return document
+
+
+def _hint(problem: str, content: bytes) -> str:
+    if "'\\t'" in problem:
+        return "; indent with spaces, not tabs"
+    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    line = before.count(b"\n") + 1
+    return f"; line {line} has a no-break space, as text from a web page can; retype it" if found else ""
 
 
 def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
 from orchestrator.traffic.text_lines import BadLine, Line, numbered_lines
-from orchestrator.traffic.trace_rows import csv_rows, mooncake_rows
+from orchestrator.traffic.trace_rows import HEADER_WITHIN_LINES, csv_rows, mooncake_rows
 
 MOST_REQUESTS = 2_000_000
 LONGEST_DAYS = 31
 _LONGEST_LINE = 1_000_000
+_END_OF_TITLE = re.compile(r"[{}]|^\s*\[\s*$|timestamp", re.IGNORECASE)
 _NOTES = {
     "empty": "rows without prompt or answer tokens are left out",
     "unsorted": "rows were out of order, and are sorted by time",
@@ -71,10 +73,12 @@ def read_trace(path: Path, rate_scale: float = 1.0) -> Trace:
 
 def _read_rows(path: Path) -> list[Request]:
     lines = numbered_lines(path, _LONGEST_LINE)
-    if not (first := next(lines, None)):
+    if not (head := list(itertools.islice(lines, HEADER_WITHIN_LINES))):
         return []
-    read = mooncake_rows if first[1].lstrip().startswith(("{", "[")) else csv_rows
-    return read(_at_most(itertools.chain([first], lines)))
+    below_title = list(itertools.dropwhile(lambda line: not _END_OF_TITLE.search(line[1]), head))
+    if below_title and below_title[0][1].lstrip().startswith(("{", "[")):
+        return mooncake_rows(_at_most(itertools.chain(below_title, lines)))
+    return csv_rows(_at_most(itertools.chain(head, lines)))
 
 
 def _at_most(lines: Iterable[Line]) -> Iterator[Line]:

@@ -15,7 +15,8 @@ from orchestrator.traffic.timestamps import column_seconds
 
 _MOST_TOKENS = 100_000_000
 _LATEST_MS = 1e16
-_HEADER_WITHIN_LINES = 30
+HEADER_WITHIN_LINES = 30
+_MOST_LINES_PER_ROW = 100
 # Azure's and BurstGPT's names. Mooncake's are left out: its times are milliseconds, and these are seconds.
 _COLUMNS = (("timestamp",), ("contexttokens", "requesttokens"), ("generatedtokens", "responsetokens"))
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
@@ -66,8 +67,7 @@ def _mooncake_row(number: int, text: str) -> Request:
 def csv_rows(lines: Iterator[Line]) -> list[Request]:
     separator, header, columns = _find_header(lines)
     times, lengths = [], []
-    for number, text in lines:
-        cells = _cells(number, text, separator)
+    for number, cells in _records(lines, separator):
         if not any(cells) or cells == header:  # joined files repeat the header
             continue
         if len(cells) <= max(columns) or any(cells[len(header) :]):
@@ -79,9 +79,9 @@ def csv_rows(lines: Iterator[Line]) -> list[Request]:
 
 
 def _find_header(lines: Iterator[Line]) -> tuple[str, list[str], list[int]]:
-    for number, text in itertools.islice(lines, _HEADER_WITHIN_LINES):
+    for number, text in itertools.islice(lines, HEADER_WITHIN_LINES):
         for separator in ",;\t|":
-            header = _cells(number, text, separator)
+            header = _header_cells(number, text, separator)
             found = [[index for index, cell in enumerate(header) if _plain(cell) in names] for names in _COLUMNS]
             if all(found):
                 if any(len(indexes) > 1 for indexes in found):
@@ -94,11 +94,32 @@ def _find_header(lines: Iterator[Line]) -> tuple[str, list[str], list[int]]:
     )
 
 
-def _cells(number: int, text: str, separator: str) -> list[str]:
+def _header_cells(number: int, text: str, separator: str) -> list[str]:
     try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
+        return next(_records([(number, text)], separator))[1]
+    except BadLine:  # a title, or another separator
+        return []
+
+
+def _records(lines: Iterable[Line], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each with the line on which it begins: a quoted cell can span several."""
+    numbers: list[int] = []
+
+    def texts() -> Iterator[str]:
+        for number, text in lines:
+            numbers.append(number)
+            if len(numbers) > _MOST_LINES_PER_ROW:
+                raise BadLine(numbers[0], "a quotation mark is not closed")
+            yield text
+        if numbers:
+            raise BadLine(numbers[0], "a quotation mark is not closed")
+
+    try:
+        for cells in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
+            yield numbers[0], [cell.strip() for cell in cells]
+            numbers.clear()
     except csv.Error as error:
-        raise BadLine(number, str(error)) from None
+        raise BadLine(numbers[0], str(error)) from None
 
 
 def _tokens(number: int, column: str, cell: str) -> int:

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 import resource
 import subprocess
@@ -10,6 +11,7 @@ from aiohttp import web
 
 from orchestrator.errors import InputError
 from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
+from orchestrator.traffic.batch.rows import Row, read_rows
 from orchestrator.traffic.batch.schema import AnswerSchema
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
@@ -116,6 +118,13 @@ def test_a_bad_schema_is_refused(tmp_path, text, message):
     (tmp_path / "schema").write_text(text)
     with pytest.raises(InputError, match=message):
         AnswerSchema(tmp_path / "schema")
+
+
+def test_a_row_reads_the_same_however_it_was_typed(tmp_path):
+    (tmp_path / "in").write_text(
+        '\r\n{"Custom_ID": "a", "Method": "post ", "URL": "Embeddings/", "Body": {"Input": 1}}\r\n'
+    )
+    assert list(read_rows(tmp_path / "in", hashlib.sha256())) == [(2, Row("a", {"Input": 1}, "POST", "/v1/embeddings"))]
 
 
 def test_a_full_disk_loses_nothing(tmp_path):

@@ -52,6 +52,7 @@ def test_a_spec_reads_the_same_however_it_was_saved(tmp_path, content):
         (PLAIN + "    source: other\n", "spec.yaml:5: the key source is repeated"),
         (PLAIN.replace("2s", "2"), "spec.yaml:4: models.m.targets.ttft: 2 is not a duration"),
         (PLAIN.replace("    source", "\tsource"), "indent with spaces"),
+        (PLAIN.replace("source: ", "source:\u00a0"), "line 3 has a no-break space"),
         ("models:\n  m: {source: x}\n", "models.m.targets: this key is required"),
         ("", "a spec is a YAML mapping"),
         (PLAIN + "    pools: {aggregated: {}, decode: {}}\n", "aggregated alone"),

@@ -33,7 +33,9 @@ def row(timestamp=0, input_length=9, output_length=9, **more):
         AZURE.replace("2023-11-17 00:00:01", "2023-11-17T01:00:01+01:00"),
         "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,x,4808,10,4818,\n6.5,x,31,8,39,\n",
         "Timestamp;Request tokens;Response tokens\n5;4808;10\n6,5;31;8\n",
+        'A 12" log\nTimestamp,Note,Request tokens,Response tokens\n5,"two\nlines",4808,10\n6.5,,31,8\n',
         row(1000, 4808, 10) + "\n" + row("2500", 31.0, 8),
+        "# Monday\r\n" + row(1000, 4808, 10).upper() + row(2500, 31, 8),
     ],
 )
 def test_every_format_reads_the_same_however_it_was_saved(tmp_path, text):
@@ -59,6 +61,7 @@ def test_unsorted_and_empty_rows_are_handled_and_counted(tmp_path):
         (row() + row(timestamp=1.7e12), "spans 19,676 days"),
         (AZURE + "2023-11-17 00:00:02,many,8\n", "trace:4: ContextTokens is 'many'"),
         (AZURE + "2023-11-17 00:00:02,1,200,8\n", "trace:4: this row has 4 cells"),
+        (AZURE + '"2023-11-17 00:00:02,1,8\n2023-11-17 00:00:03,1,8\n', "trace:4: a quotation mark is not closed"),
         (AZURE + "soon,1,8\n", "trace:4: the time is 'soon'"),
         (AZURE.replace("2023-11-16", "1/2/2023").replace("2023-11-17", "2/2/2023"), "trace:3: cannot tell whether"),
         ("a,b\n1,2\n", "no trace that trimtab knows"),

@@ -31,7 +31,7 @@ class Survey:
     digest: str  # of the rows, so that other line ends or blank lines are no change
 
 
-_decode = msgspec.json.Decoder(Row).decode
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def fingerprint(custom_id: str | int) -> int:
@@ -39,18 +39,24 @@ def fingerprint(custom_id: str | int) -> int:
     return int.from_bytes(hashlib.blake2b(str(custom_id).encode(), digest_size=11).digest())
 
 
+def _row(number: int, text: str) -> Row:
+    try:
+        row = msgspec.convert({key.strip().lower(): value for key, value in _decode(text).items()}, Row)
+        check_nesting(text, row.body)
+    except RecursionError:
+        raise BadLine(number, f"a row may be nested at most {DEEPEST_NESTING} deep") from None
+    except msgspec.DecodeError as error:
+        raise BadLine(number, f"each line must be one JSON object with custom_id and body ({error})") from None
+    row.method, row.url = row.method.strip().upper(), "/v1/" + row.url.lower().strip(" /").removeprefix("v1/")
+    if row.method != "POST" or row.url not in _PATHS:
+        raise BadLine(number, f"method must be POST, and url one of {', '.join(_PATHS)}")
+    return row
+
+
 def read_rows(path: Path, digest: "hashlib._Hash") -> Iterator[tuple[int, Row]]:
     try:
         for number, text in numbered_lines(path, _LONGEST_LINE):
-            try:
-                row = _decode(text)
-                check_nesting(text, row.body)
-            except RecursionError:
-                raise BadLine(number, f"a row may be nested at most {DEEPEST_NESTING} deep") from None
-            except msgspec.DecodeError as error:
-                raise BadLine(number, f"each line must be one JSON object with custom_id and body ({error})") from None
-            if row.method.upper() != "POST" or row.url not in _PATHS:
-                raise BadLine(number, f"method must be POST, and url one of {', '.join(_PATHS)}")
+            row = _row(number, text)
             digest.update(text.strip().encode() + b"\n")
             yield number, row
     except BadLine as bad:

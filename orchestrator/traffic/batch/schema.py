@@ -44,12 +44,12 @@ class AnswerSchema:
             kind.check_schema(schema)
         except OSError as error:
             raise InputError(f"--schema: {path}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise InputError(f"--schema: {path} is not UTF-8 text; save it as UTF-8") from None
         except RecursionError:
             raise InputError(f"--schema: {path} may be nested at most {DEEPEST_NESTING} deep") from None
         except (ValueError, TypeError, jsonschema.SchemaError) as error:
-            raise InputError(
-                f"--schema: {path} is no JSON schema in UTF-8: {getattr(error, 'message', error)}"
-            ) from None
+            raise InputError(f"--schema: {path} is no JSON schema: {getattr(error, 'message', error)}") from None
         self.digest = hashlib.sha256(json.dumps(schema, sort_keys=True).encode()).hexdigest()
         self.response_format = {
             "type": "json_schema",

@@ -51,7 +51,7 @@ class Projector:
     def __init__(self, folder: Path, token_width: int) -> None:
         try:
             config, weights = (folder / CONFIG_FILE).read_bytes(), (folder / WEIGHTS_FILE).read_bytes()
-            self.config = msgspec.json.decode(config, type=ProjectorConfig)
+            self.config = msgspec.json.decode(config.decode("utf-8-sig"), type=ProjectorConfig)
             self._layers = self._checked(read_tensors(weights), token_width)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise ValueError(f"the projector in {folder} is unusable: {error}") from None
