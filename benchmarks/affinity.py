@@ -11,8 +11,8 @@ from orchestrator.backends.local.engine_env import engine_python
 from orchestrator.client import embedding_part, session_headers
 from orchestrator.spec.choices import EngineKind
 from tests.support.deployment import running
-from tests.support.specs import write_spec
-from tests.support.vision import ENGINE, SMOLVLM, ask_about, make_assets
+from tests.support.specs import QUICK_CPU, write_spec
+from tests.support.vision import SMOLVLM, ask_about, make_assets
 
 USERS, VISITS = 8, 3
 
@@ -30,7 +30,7 @@ def later_visits(up, embeddings, with_header):
 def main(folder):
     make_assets(engine_python(EngineKind.CPU, print), "smolvlm", folder, *range(2))
     pools, vision = {"prefill": {"min": 2}, "decode": {"max": 1}}, {"projectors": {"full": "./full"}}
-    with running(write_spec(folder, source=SMOLVLM, engine=ENGINE, pools=pools, vision=vision)) as up:
+    with running(write_spec(folder, source=SMOLVLM, engine=QUICK_CPU, pools=pools, vision=vision)) as up:
         (plain_s, plain), (sticky_s, sticky) = (
             later_visits(up, np.load(folder / "full.npy"), on) for on in (False, True)
         )

@@ -14,8 +14,8 @@ from orchestrator.spec.choices import EngineKind
 from orchestrator.worker.vision.embeddings import project_part
 from orchestrator.worker.vision.projector import Projector
 from tests.support.deployment import running
-from tests.support.specs import write_spec
-from tests.support.vision import ENGINE, SMOLVLM, ask_about, colour_of, make_assets, unseen_picture
+from tests.support.specs import QUICK_CPU, write_spec
+from tests.support.vision import SMOLVLM, ask_about, colour_of, make_assets, unseen_picture
 
 # Pictures' colours take turns, so every fourth has the same.
 SINGLES = [[index] for index in range(4)]
@@ -44,7 +44,7 @@ def main(folder):
     vision = {"projectors": {"full": "./full", "compact": "./compact"}}
     pools = {"prefill": {"max": 1}, "decode": {"max": 1}}
     print("real (cpu engine, float32)")
-    with running(write_spec(folder, source=SMOLVLM, engine=ENGINE, pools=pools, vision=vision)) as up:
+    with running(write_spec(folder, source=SMOLVLM, engine=QUICK_CPU, pools=pools, vision=vision)) as up:
         ask_about(up.url, [unseen_picture(999), embedding_part(compact[-1] + 0.01, "compact")])
         for groups in (SINGLES, TENS):
             seen = {

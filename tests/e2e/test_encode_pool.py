@@ -13,8 +13,8 @@ from orchestrator.client import embedding_part
 from orchestrator.traffic.pictures import QUESTION, image_part, picture
 from tests.support.client import metric
 from tests.support.deployment import running
-from tests.support.specs import write_spec
-from tests.support.vision import ENGINE, ask_about, make_assets, unseen_picture
+from tests.support.specs import QUICK_CPU, write_spec
+from tests.support.vision import ask_about, make_assets, unseen_picture
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
@@ -30,7 +30,7 @@ def folder(tmp_path_factory, cpu_python):
 def up(folder):
     pools = {"encode": {}, "prefill": {"max": 1}, "decode": {"max": 1}}
     with running(
-        write_spec(folder, source="./model", engine=ENGINE, pools=pools, vision={"projectors": {"same": "./same"}})
+        write_spec(folder, source="./model", engine=QUICK_CPU, pools=pools, vision={"projectors": {"same": "./same"}})
     ) as up:
         yield up
 

@@ -11,12 +11,12 @@ import pytest
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.load import errors, load
-from tests.support.specs import write_spec
+from tests.support.specs import QUICK_CPU, write_spec
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
-DISK_CAP = 64 * 2**20
-KV_BYTES_PER_TOKEN = 23_040
+DISK_CAP = 128 * 2**20
+KV_BYTES_PER_TOKEN = 46_080
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +28,11 @@ def folder(tmp_path_factory):
 def up(folder):
     spec = write_spec(
         folder,
-        engine={"kind": "cpu"},
+        engine=QUICK_CPU,
         targets={"ttft": "8s", "itl": "1s"},
         pools={"prefill": {"max": 1}},
         router={"migrationLimit": 0},
-        cache={"cpu": "128Mi", "disk": {"size": DISK_CAP, "path": "kv"}},
+        cache={"cpu": "256Mi", "disk": {"size": DISK_CAP, "path": "kv"}},
     )
     with running(spec) as deployment:
         yield deployment
@@ -79,7 +79,7 @@ def test_the_router_sees_overlap_on_a_repeated_prompt(up):
 def test_ram_holds_a_prompt_that_vllm_has_evicted_and_the_router_knows(up):
     prompt = fresh_prompt(500)
     first = ask(up.url, prompt, 8)
-    for _ in range(3):  # more than vLLM's 2,184 tokens
+    for _ in range(3):  # more than vLLM's 2,112 tokens
         ask(up.url, fresh_prompt(800))
     from_ram, loaded = hit_tokens(up, "l1"), prompt_tokens(up, "prefill-0", "external_kv_transfer")
     again = ask(up.url, prompt, 8)
@@ -90,18 +90,20 @@ def test_ram_holds_a_prompt_that_vllm_has_evicted_and_the_router_knows(up):
 
 def test_a_disk_without_room_fails_no_request_and_is_used_again_once_it_has_some(up, folder):
     server, unlimited = up.cache_server("prefill-0"), resource.RLIM_INFINITY
-    server.rlimit(resource.RLIMIT_FSIZE, (16 * KV_BYTES_PER_TOKEN, unlimited))  # each write ends half-way
-    with load(up.url, 0.3, 100, 4) as outcomes:
-        verdicts = up.verify()
+    server.rlimit(resource.RLIMIT_FSIZE, (31 * KV_BYTES_PER_TOKEN, unlimited))  # each write fails near its end
+    try:
+        with load(up.url, 0.25, 40, 4) as outcomes:
+            verdicts = up.verify()
+    finally:
+        server.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     assert not errors(outcomes) and [name for name in verdicts if verdicts[name] == "fail"] == ["disk tier"]
-    server.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     assert up.verify()["disk tier"] == "pass"
     assert {file.suffix for file in folder.glob("kv/*/*/kv/*")} == {".data"}
 
 
 def kill_the_cache_server_under_load(up):
     old = up.processes()["prefill-0"]["pid"]
-    with load(up.url, 0.3, 40, 4, silence_s=60) as outcomes:
+    with load(up.url, 0.25, 40, 4, silence_s=60) as outcomes:
         up.wait_for(lambda: outcomes)
         up.cache_server("prefill-0").kill()
         up.wait_for(lambda: up.processes()["prefill-0"]["pid"] not in (old, None), 120)

@@ -6,7 +6,7 @@ import pytest
 from tests.support.deployment import running
 from tests.support.load import repeatedly
 from tests.support.sabotage import SabotagedEngine
-from tests.support.specs import write_spec
+from tests.support.specs import QUICK_CPU, write_spec
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
@@ -29,7 +29,7 @@ def engine(cpu_python, folder):
 def up(folder, engine):
     spec = write_spec(
         folder,
-        engine={"kind": "cpu", "dtype": "float32", "blockSize": 64, "env": {"UCX_TLS": "tcp,self"}},
+        engine=QUICK_CPU | {"blockSize": 64, "env": {"UCX_TLS": "tcp,self"}},
         targets={"ttft": "20ms", "itl": "2s"},
         pools={"prefill": {"max": 1}, "decode": {"max": 1}},
         cache={"cpu": "256Mi", "disk": {"size": "1Gi", "path": "kv"}},

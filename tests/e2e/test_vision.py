@@ -9,8 +9,8 @@ from orchestrator.control.api.client import ControlClient
 from orchestrator.signals.cache_hits import TIER_HITS
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running
-from tests.support.specs import write_spec
-from tests.support.vision import ENGINE, SMOLVLM, ask_about, colour_of, make_assets, unseen_picture
+from tests.support.specs import QUICK_CPU, write_spec
+from tests.support.vision import SMOLVLM, ask_about, colour_of, make_assets, unseen_picture
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
@@ -32,7 +32,7 @@ def up(folder):
     spec = write_spec(
         folder,
         source=SMOLVLM,
-        engine=ENGINE | {"maxModelLen": 512, "kvCacheSize": "28Mi"},
+        engine=QUICK_CPU | {"maxModelLen": 512, "kvCacheSize": "28Mi"},
         pools={"prefill": {"max": 1}, "decode": {"max": 1}},
         cache={"cpu": "256Mi", "disk": {"size": "1Gi", "path": "kv"}},
         vision={"projectors": {"full": "./full"}, "maxImages": 2, "maxEmbeddings": 3},

@@ -9,6 +9,7 @@ from orchestrator.spec.load import load_spec
 from orchestrator.spec.profile import save_profile
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUICK_CPU = {"kind": "cpu", "dtype": "float32"}  # many CPUs only emulate bfloat16, several times as slowly
 # An 8B model: 147,456 bytes of KV per token.
 CONFIG_8B = {
     "num_hidden_layers": 36,

@@ -4,8 +4,6 @@ from orchestrator.traffic.pictures import COLOURS, QUESTION, image_part, picture
 from tests.support.client import ask
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-# Many CPUs only emulate bfloat16, several times as slowly.
-ENGINE = {"kind": "cpu", "dtype": "float32"}
 
 
 def make_assets(python, *arguments):
