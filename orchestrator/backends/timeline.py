@@ -37,7 +37,7 @@ class Narrator:
 
     def __init__(self, desired: Mapping[PoolKey, int]) -> None:
         self.history = History()
-        self._desired = dict(desired)
+        self._desired, self._is_first = dict(desired), True
         self._alerted_s: dict[tuple[PoolKey, Reason], float] = {}
 
     def begin(self, time_s: float) -> None:
@@ -54,10 +54,13 @@ class Narrator:
     def decided(self, time_s: float, decision: Decision) -> tuple[list[str], list[str]]:
         """The changes of size, and the alerts."""
         changes, alerts = [], []
+        is_first, self._is_first = self._is_first, False
         for key, pool in decision.items():
             if pool.desired != self._desired[key]:
                 changes.append(f"{self._name(key)} {self._desired[key]} → {pool.desired} ({pool})")
                 self._desired[key] = pool.desired
+            elif is_first and pool.reason is Reason.NO_METRICS:  # rates come from the difference between two scrapes
+                continue
             elif pool.reason.is_alert and self._is_due(time_s, key, pool.reason):
                 alerts.append(f"{self._name(key)} is held at {pool.desired} ({pool})")
         self.history.alerts.extend((time_s, alert) for alert in alerts)

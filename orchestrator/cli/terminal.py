@@ -20,6 +20,7 @@ progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _REFRESH_S = 0.25
 _REFRESH_WITHOUT_TERMINAL_S = 20
+_ECHO_S = 1  # a signal to a whole process group comes twice, since `uv run` and other wrappers pass theirs on
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -85,7 +86,7 @@ class Interruption:
     """The first Ctrl-C ends the work in hand, so that what follows it can drain. The second ends everything."""
 
     def __init__(self, notice: str) -> None:
-        self._asked, self._notice = asyncio.Event(), notice
+        self._asked, self._asked_s, self._notice = asyncio.Event(), 0.0, notice
 
     def run(self, main: Callable[[], Awaitable[None]], loop_runner: Callable[..., None] = asyncio.run) -> None:
         async def guarded() -> None:
@@ -115,8 +116,9 @@ class Interruption:
         return not task.cancelled()
 
     def _on_signal(self, main: "asyncio.Task[None]") -> None:
-        if self._asked.is_set():
-            main.cancel()
-        else:
+        if not self._asked.is_set():
             self._asked.set()
+            self._asked_s = time.monotonic()
             say(f"{self._notice} Press Ctrl-C again to stop at once.")
+        elif time.monotonic() - self._asked_s > _ECHO_S:
+            main.cancel()

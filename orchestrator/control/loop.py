@@ -62,7 +62,7 @@ class Controller:
         goal = self._goal(situation)
         self._policy.retarget(goal)
         observation = await self._signals.observe(situation.fleet, situation.spec, time.monotonic())
-        is_first, self.situation, self.observation = self.situation is None, situation, observation
+        self.situation, self.observation = situation, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=situation.spec.advisory)
         if not situation.may_shrink:
@@ -72,9 +72,8 @@ class Controller:
             self.vitals[name].add(seen, goal.targets[name])
         if situation.is_leader:
             await self._backend.resize(self.decision)
-            if not is_first:  # rates come from the difference between two scrapes, so the first has none
-                await self._narrate(situation)
-                await self._advance_rollouts(situation, goal)
+            await self._narrate(situation)
+            await self._advance_rollouts(situation, goal)
 
     async def override(self, change: Callable[[Overrides, Situation], Overrides], news: str) -> None:
         async with self._turn:

@@ -183,6 +183,8 @@ class Simulated(Section):
     """Speed of the link from prefill to decode, in gigabytes a second."""
     startup: Seconds | None = None
     """How long a worker takes to start. If absent, no time on `mock`, and 90 s in a replay."""
+    tokenizer: Source | None = None
+    """Another model, whose tokenizer `mock` uses, for one that is gated or out of reach. Set `maxModelLen` too."""
 
     @model_validator(mode="after")
     def _one_source_of_timings(self) -> Self:
@@ -234,6 +236,11 @@ class Model(Section):
     def folder(self) -> Path | None:
         """The model's folder, unless it comes from the hub."""
         return Path(self.source) if self.source.startswith("/") else None
+
+    @property
+    def loaded_source(self) -> str:
+        """The hub id or folder whose files the workers read."""
+        return (self.engine.kind is EngineKind.MOCK and self.simulated.tokenizer) or self.source
 
     def cache_of(self, role: Role) -> Cache | None:
         return self.cache if role.prefills else None

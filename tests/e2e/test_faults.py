@@ -71,3 +71,9 @@ def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
     with load(up.url, 2) as outcomes:
         more_end(up, outcomes, 4)
     assert not errors(outcomes)
+
+
+def test_a_frozen_worker_does_not_hold_up_a_drain(up):
+    up.signal("prefill-1", signal.SIGSTOP)
+    up.process.send_signal(signal.SIGINT)
+    assert up.process.wait(120) == 0 and "prefill-1 has not answered" in up.output()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import marked_processes, running
-from tests.support.specs import linear_profile, write_spec
+from tests.support.specs import SMALL_MODEL, linear_profile, offline_model, write_spec
 from tests.support.waiting import wait_for
 
 MOCK = {"kind": "mock", "blockSize": 32}
@@ -55,8 +55,10 @@ def test_a_worker_that_keeps_dying_restarts_with_back_off(shared):
     assert "prefill-2 again in 1 s" in shared.output() and "prefill-2 again in 2 s" in shared.output()
 
 
-def test_two_deployments_share_a_machine_and_an_aggregated_one_serves(shared, tmp_path):
-    with running(write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}})) as other:
+def test_two_deployments_share_a_machine_and_an_aggregated_one_serves_with_another_models_tokenizer(shared, tmp_path):
+    stand_in = {"source": offline_model(tmp_path), "simulated": {"tokenizer": SMALL_MODEL}}
+    spec = write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}}, **stand_in)
+    with running(spec) as other:
         workers = ask(other.url, "hello").nvext["worker_id"]
         assert workers["prefill_worker_id"] == workers["decode_worker_id"]
         assert ask(shared.url, "hello").nvext["worker_id"]["decode_worker_id"] != workers["decode_worker_id"]
@@ -71,10 +73,20 @@ def test_ctrl_c_lets_a_running_stream_finish(tmp_path):
         stream = threads.submit(ask, up.url, "hello", 1200, into=answer)
         up.wait_for(lambda: answer.text)
         up.process.send_signal(signal.SIGINT)
+        up.process.send_signal(signal.SIGTERM)  # as a wrapper passes its own signal on
         up.wait_for(lambda: "Draining" in up.output())
         assert not stream.done()
         assert stream.result().usage["completion_tokens"] == 1200
         assert up.process.wait(30) == 0
+
+
+def test_a_later_ctrl_c_stops_at_once(tmp_path):
+    with running(write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}})) as up, ThreadPoolExecutor() as threads:
+        answer = Answer()
+        threads.submit(ask, up.url, "hello", 7000, into=answer)
+        up.wait_for(lambda: answer.text)
+        wait_for(lambda: up.process.send_signal(signal.SIGINT) or "Stopped at once" in up.output(), pause_s=0.6)
+        assert not answer.finish_reason
 
 
 def test_ctrl_c_lets_requests_in_the_routers_queue_finish(tmp_path):

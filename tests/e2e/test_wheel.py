@@ -37,7 +37,7 @@ def test_in_the_demo_both_pools_grow_and_shrink_and_no_request_fails(tmp_path):
     assert "timing is simulated" in run.stdout
     result = json.loads((tmp_path / "trimtab-demo/result.json").read_text())
     assert (result["format"], result["engine"], result["failed"], result["timeline"][0]["time_s"]) == (1, "mock", 0, 0)
-    assert result["requests"] > 300
+    assert result["requests"] > 300 and not any(alert["time_s"] == 0 for alert in result["alerts"])
     for role in ("prefill", "decode"):
         sizes = [change["desired"][role] for change in result["timeline"]]
         assert sizes[0] < max(sizes) > sizes[-1], run.stderr

@@ -34,7 +34,7 @@ class ModelObjects:
 def model_objects(release: Release, spec: Spec, name: str) -> ModelObjects:
     model, settings, base = spec.models[name], spec.kubernetes, release.base(name)
     pools = model.pools.by_role()
-    site = Site(name, model, "", model.source, POD_IP, DISCOVERY, spec.gateway)
+    site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway)
     # Any change to any worker makes a new revision of all pools, so that old and new workers never pair.
     revision = names.digest([worker_pod(release, site, role, settings) for role in pools])
     site = replace(site, namespace=names.dynamo_namespace(base, revision))
@@ -88,6 +88,7 @@ def blueprint_of(document: Document, release: Release) -> Blueprint:
             **{("adapters", key): _relative(source) for key, source in model.adapters.items()},
             ("chatTemplate",): model.chat_template,
             ("cache", "disk", "path"): model.cache and model.cache.disk and model.cache.disk.path,
+            ("simulated", "tokenizer"): simulated and _relative(simulated.tokenizer or ""),
             ("simulated", "profile"): simulated and simulated.profile,
         }
         for key, path in paths.items():

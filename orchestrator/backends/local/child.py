@@ -17,6 +17,7 @@ from orchestrator.errors import TrimtabError
 
 _POLL_S = 0.2
 _PULSE_S, _FROZEN_S = 3, 20
+_FROZEN = f"has not answered for {_FROZEN_S} s, and is killed"
 _WORTH_TELLING_S = 0.5
 _FIRST_BACKOFF_S = 1.0
 _LONGEST_BACKOFF_S = 60.0
@@ -50,6 +51,22 @@ class Surroundings:
     changed: Callable[[], None]
     # Until the deployment first serves, a failure is most likely the spec's fault, and trying again would hide it.
     serving: asyncio.Event
+
+
+class _Pulse:
+    """Tells a frozen process from a busy one."""
+
+    def __init__(self, program: Program) -> None:
+        self._answers, self._answered_s = program.answers, time.monotonic()
+
+    async def has_stopped(self) -> bool:
+        silent_s = time.monotonic() - self._answered_s
+        if not self._answers or silent_s <= _PULSE_S:
+            return False
+        if await self._answers():
+            self._answered_s = time.monotonic()
+            return False
+        return silent_s > _FROZEN_S
 
 
 class Child:
@@ -104,7 +121,7 @@ class Child:
         self.pid, self.since_s = process.pid, time.monotonic()
         self._enter(State.STARTING)
         shared_memory: set[str] = set()
-        was_ready, answered_s = False, 0.0
+        pulse: _Pulse | None = None  # from when it is ready
         try:
             while process.poll() is None and await self.wait_unless_leaving(_POLL_S):
                 if self.state is State.STARTING and await program.is_ready() and not self._leaving.is_set():
@@ -112,14 +129,13 @@ class Child:
                     if (took_s := time.monotonic() - self.since_s) >= _WORTH_TELLING_S:
                         self._surroundings.say(f"{self.name} is ready after {took_s:.0f} s")
                     self._enter(State.READY)
-                    was_ready, answered_s = True, time.monotonic()
-                if was_ready and program.answers and (silent_s := time.monotonic() - answered_s) > _PULSE_S:
-                    if await program.answers():
-                        answered_s = time.monotonic()
-                    elif silent_s > _FROZEN_S:
-                        return f"{self.name} has not answered for {silent_s:.0f} s, and is killed"
+                    pulse = _Pulse(program)
+                if pulse and await pulse.has_stopped():
+                    return f"{self.name} {_FROZEN}"
             if self._leaving.is_set():
-                await self._terminate(process, program, was_ready=was_ready)
+                # A worker that is still loading ignores SIGTERM for minutes, and has nothing to finish.
+                if pulse or await program.is_ready():
+                    await self._terminate(process, program.drain_timeout_s, pulse or _Pulse(program))
                 return None
         finally:
             process_group.destroy(process.pid, shared_memory)
@@ -128,16 +144,17 @@ class Child:
             self.pid = None
         return self._failure(process.returncode, log_offset)
 
-    async def _terminate(self, process: "subprocess.Popen[bytes]", program: Program, *, was_ready: bool) -> None:
-        # A worker that is still loading ignores SIGTERM for minutes, and has nothing to finish.
-        if not was_ready and not await program.is_ready():
-            return
+    async def _terminate(self, process: "subprocess.Popen[bytes]", timeout_s: float, pulse: _Pulse) -> None:
         process.terminate()
-        deadline_s = time.monotonic() + program.drain_timeout_s
-        while process.poll() is None and time.monotonic() < deadline_s:
+        deadline_s = time.monotonic() + timeout_s
+        while process.poll() is None:
+            if time.monotonic() > deadline_s:
+                self._surroundings.say(f"{self.name} did not drain within {timeout_s:.0f} s and is killed")
+                return
+            if await pulse.has_stopped():
+                self._surroundings.say(f"{self.name} {_FROZEN}")
+                return
             await asyncio.sleep(_POLL_S)
-        if process.poll() is None:
-            self._surroundings.say(f"{self.name} did not drain within {program.drain_timeout_s:.0f} s and is killed")
 
     def _failure(self, status: int, log_offset: int) -> str:
         verb = "ended" if self.state is State.READY else "cannot start"
