@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from orchestrator.backends.local.engine_env import engine_python
 from orchestrator.spec.choices import EngineKind
+
+# Container images often set this, and each of the many commands here would then compile its libraries anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 OPTIONAL = {
     "cpu_engine": "also test real vLLM on the CPU (downloads 7 GB)",
