@@ -5,15 +5,23 @@ import sys
 from pathlib import Path
 
 INSTRUCTION = Path(__file__).with_name("prompt.txt").read_text(encoding="utf-8")
+EXAMPLE_LOG = {"language": "English", "activity": ["searched: growing basil in pots", "saved: balcony planters"]}
+EXAMPLE_ANSWER = {"journeys": [{"name": "Growing basil in pots", "stage": "planning"}]}
+
+
+def as_data(log):
+    # As JSON, a user's text cannot end its own string, and without "<" it cannot spell the chat template's tokens.
+    text = json.dumps({"language": log["language"], "activity": log["activity"]}, ensure_ascii=False)
+    return text.replace("<", "\\u003c")
 
 
 def request_for(log, model):
-    # What all requests share comes first, so that its KV is computed once. As JSON, a user's text cannot end its own
-    # string, and without "<" it cannot spell the chat template's special tokens.
-    data = json.dumps({"language": log["language"], "activity": log["activity"]}, ensure_ascii=False).replace(
-        "<", "\\u003c"
-    )
-    messages = [{"role": "system", "content": INSTRUCTION}, {"role": "user", "content": data}]
+    messages = [  # what all requests share comes first, so that its KV is computed once
+        {"role": "system", "content": INSTRUCTION},
+        {"role": "user", "content": as_data(EXAMPLE_LOG)},
+        {"role": "assistant", "content": json.dumps(EXAMPLE_ANSWER)},
+        {"role": "user", "content": as_data(log)},
+    ]
     body = {"model": model, "messages": messages, "max_tokens": 200, "temperature": 0.2}
     return {"custom_id": log["user"], "method": "POST", "url": "/v1/chat/completions", "body": body}
 
