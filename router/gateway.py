@@ -10,12 +10,19 @@ AUTH, LIMIT, BUFFER, PARSE = "api_key_auth", "local_ratelimit", "buffer", "json_
 _FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
-# Dynamo's errors lack the `error` object that OpenAI's clients read.
+# Dynamo's errors lack the `error` object that OpenAI's clients read. And while it has no decode worker it closes its
+# endpoints, with an empty 404. A 503 is the truth, and makes clients try again.
 _WRAP_ERRORS = """
 function envoy_on_response(handle)
-  if tonumber(handle:headers():get(":status")) < 400 then return end
-  local body = handle:body()
-  local text = body and body:getBytes(0, body:length()) or ""
+  local status = tonumber(handle:headers():get(":status"))
+  if status < 400 then return end
+  local body = handle:body(true)
+  local text = body:getBytes(0, body:length())
+  if status == 404 and text == "" then
+    handle:headers():replace(":status", "503")
+    handle:headers():replace("content-type", "application/json")
+    text = '{"message":"This model has no worker just now.","type":"Service Unavailable","code":503}'
+  end
   if text:sub(1, 11) == '{"message":' then
     handle:headers():replace("content-length", body:setBytes('{"error":' .. text .. "}"))
   end

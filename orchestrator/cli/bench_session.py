@@ -9,7 +9,6 @@ from typing import Any
 
 import uvloop
 
-from orchestrator.backends.timeline import Change, History
 from orchestrator.cli.terminal import Interruption, live_view, say
 from orchestrator.control.api.client import ControlClient
 from orchestrator.errors import TrimtabError
@@ -17,6 +16,7 @@ from orchestrator.pools import PoolKey, Role
 from orchestrator.report.result import Run
 from orchestrator.report.words import percent
 from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.timeline import Change, History
 from orchestrator.traffic.request import Outcome, Request
 from orchestrator.traffic.score import attainment, holds
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from orchestrator.backends.base import Backend, Situation
-from orchestrator.backends.timeline import Narrator
 from orchestrator.control.overrides import Overrides
-from orchestrator.control.rollout import with_floors
-from orchestrator.control.rollouts import Progress, shares_of, still_valid
+from orchestrator.control.rollout.progress import Progress
+from orchestrator.control.rollout.shares import shares_of, still_valid
+from orchestrator.control.rollout.steps import with_floors
 from orchestrator.control.vitals import Vitals
 from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, WorkerCounts
@@ -18,6 +18,7 @@ from orchestrator.scaling.decision import Decision, PoolDecision, Reason
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, Observation
 from orchestrator.scaling.policy import Policy
+from orchestrator.scaling.timeline import Narrator
 from orchestrator.signals.live import LiveSignals
 from orchestrator.spec.goal import goal_of
 

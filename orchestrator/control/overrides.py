@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from orchestrator.control.rollout import Rollout
+from orchestrator.control.rollout.steps import Rollout
 from orchestrator.errors import InputError
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason

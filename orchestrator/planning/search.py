@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from orchestrator.backends.timeline import History
 from orchestrator.planning.trials import Trial
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Bounds
+from orchestrator.scaling.timeline import History
 
 Try = Callable[[Mapping[Role, int]], Trial]
 _AMPLE = 1.5

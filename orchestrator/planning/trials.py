@@ -13,9 +13,9 @@ import psutil
 
 from orchestrator.backends.replay.replay import Autoscaler, Replay
 from orchestrator.backends.replay.simulator import Controller
-from orchestrator.backends.timeline import History
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
+from orchestrator.scaling.timeline import History
 from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
 
 _MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from orchestrator.backends.timeline import History
 from orchestrator.report.result import Run
 from orchestrator.report.series import series_of
 from orchestrator.report.words import clock
+from orchestrator.scaling.timeline import History
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#d9730d", "#2a8a5b", "#c4302b", "#7b8794"
 _SVG = "http://www.w3.org/2000/svg"

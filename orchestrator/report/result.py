@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends.timeline import History
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.timeline import History
 from orchestrator.traffic.request import Outcome
 from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
 

@@ -158,6 +158,16 @@ def test_a_wrong_key_stops_the_job_early(tmp_path):
     assert len(ids_in(tmp_path / "out.errors.jsonl")) < 20
 
 
+@pytest.mark.parametrize("more", [{}, {"tools": []}], ids=["streamed", "probed"])
+def test_a_job_backs_off_when_tokens_come_slower_than_the_live_target(tmp_path, more):
+    async def slowly(request):
+        return await (stream(request, pause_s=0.03) if (await request.json()).get("stream") else echo(request))
+
+    write_rows(tmp_path, 40, **more)
+    with serving(slowly) as url:
+        assert json.loads(trimtab(*batch_arguments(url, tmp_path, "--itl=10ms", "--json")).stdout)["concurrency"] < 4
+
+
 @pytest.mark.parametrize(("targets", "least", "most"), [(None, 200, 900), (LiveTargets(2, 0.05), 60, 110)])
 def test_the_pacer_fills_a_server_but_stays_within_live_targets(targets, least, most):
     pacer, now_s = Pacer(), 0

@@ -8,7 +8,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from tests.support.cluster.control_plane import make_certificate
+from tests.support.certificates import make_certificate
 from tests.support.deployment import TRIMTAB, running, trimtab
 from tests.support.load import load
 from tests.support.specs import linear_profile, write_spec

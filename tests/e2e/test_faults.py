@@ -6,7 +6,9 @@ import pytest
 
 from orchestrator.control.api.client import ControlClient
 from tests.support.deployment import running
+from tests.support.gateway_checks import post
 from tests.support.load import errors, load
+from tests.support.sabotage import SabotagedEngine
 from tests.support.specs import linear_profile, write_spec
 
 PAIR = {"min": 2, "max": 2}
@@ -77,3 +79,15 @@ def test_a_frozen_worker_does_not_hold_up_a_drain(up):
     up.signal("prefill-1", signal.SIGSTOP)
     up.process.send_signal(signal.SIGINT)
     assert up.process.wait(120) == 0 and "prefill-1 has not answered" in up.output()
+
+
+def test_behind_the_gateway_a_model_without_a_decode_worker_is_unavailable_and_not_unknown(tmp_path, mock_python):
+    engine = SabotagedEngine(mock_python, tmp_path)
+    spec = write_spec(tmp_path, {"gateway": {}}, engine={"kind": "mock"})
+    with running(spec, f"--engine-python={engine.path}") as up:
+        engine.edit("mocker", "^--delay=.*", "--delay=600")
+        up.signal("decode-0", signal.SIGTERM)
+        refusal = up.wait_for(
+            lambda: (answer := post(up.url)).is_error and "no worker just now" in answer.text and answer
+        )
+        assert (refusal.status_code, post(up.url, model="absent").status_code) == (503, 404)

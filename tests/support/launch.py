@@ -1,7 +1,7 @@
 from dataclasses import fields
 
 from orchestrator.launch.command import Site
-from orchestrator.launch.worker import WorkerPorts
+from orchestrator.launch.ports import WorkerPorts
 from tests.support.specs import load_offline
 
 PORTS = WorkerPorts(*range(21000, 21000 + len(fields(WorkerPorts))))

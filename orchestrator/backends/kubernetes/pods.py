@@ -9,7 +9,8 @@ from urllib.parse import quote
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.launch.command import Command, Site
 from orchestrator.launch.frontend import frontend_command
-from orchestrator.launch.worker import UNREGISTER_GRACE_S, WorkerPorts, worker_command
+from orchestrator.launch.ports import WorkerPorts
+from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
 from orchestrator.spec.choices import DiskVolume, EngineKind
 from orchestrator.spec.kubernetes import Kubernetes, Native, Pod

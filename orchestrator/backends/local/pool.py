@@ -12,7 +12,7 @@ from orchestrator.backends.local.child import Child, Program, State, Surrounding
 from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_free_port
 from orchestrator.backends.probes import Probes
 from orchestrator.errors import TrimtabError
-from orchestrator.launch.worker import WorkerPorts
+from orchestrator.launch.ports import WorkerPorts
 from orchestrator.pools import Worker, WorkerCounts
 
 _RETRY_ROOM_S = 0.5

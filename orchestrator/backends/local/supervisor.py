@@ -18,10 +18,10 @@ from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import Reaper
 from orchestrator.backends.local.setup import Setup
 from orchestrator.backends.probes import Probes
-from orchestrator.backends.timeline import Narrator
 from orchestrator.launch.command import Site
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision
+from orchestrator.scaling.timeline import Narrator
 from orchestrator.worker.addresses import http_url
 
 _POLL_S = 0.1

@@ -10,7 +10,6 @@ from typing import Any
 
 from orchestrator.backends.replay.simulator import Cluster, Controller, run_simulator, write_requests
 from orchestrator.backends.replay.subject import Subject
-from orchestrator.backends.timeline import History, Narrator
 from orchestrator.errors import InputError
 from orchestrator.launch.command import router_settings
 from orchestrator.launch.simulated import simulated_engine
@@ -18,6 +17,7 @@ from orchestrator.pools import PoolKey, Role
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import ModelObservation, Observation
 from orchestrator.scaling.policy import Policy
+from orchestrator.scaling.timeline import History, Narrator
 from orchestrator.spec.model import Model
 from orchestrator.traffic.request import Outcome, Request
 

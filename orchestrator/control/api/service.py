@@ -14,7 +14,7 @@ from orchestrator.backends.base import Situation
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
-from orchestrator.control.rollouts import abort, start
+from orchestrator.control.rollout.shares import abort, start
 from orchestrator.control.status import status_of
 from orchestrator.control.verify.checks import findings
 from orchestrator.control.verify.evidence import gather_evidence

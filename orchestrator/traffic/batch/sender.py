@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -17,6 +18,8 @@ _ANSWER_ATTEMPTS = 3
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30
 _STREAMED_OF_LIMIT = 12  # about this many of the requests under way are streamed, to see TTFT and ITL
 _HARD_TO_JOIN = ("tools", "functions", "n", "audio")
+_STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
+_PROBE = {"prompt": "1, 2, 3,", "max_tokens": 8, **_STREAMED}
 
 
 class _Failure(Exception):
@@ -36,7 +39,7 @@ class Sender:
     async def result_of(self, row: Row) -> dict[str, Any]:
         """A line of OpenAI's batch output."""
         result = {"id": f"batch_req_{fingerprint(row.custom_id):022x}", "custom_id": row.custom_id}
-        body = {key: value for key, value in row.body.items() if key not in ("stream", "stream_options")}
+        body = {key: value for key, value in row.body.items() if key not in _STREAMED}
         body |= {"response_format": self._schema.response_format} if self._schema else {}
         attempt = bad_answers = 0
         while True:
@@ -68,9 +71,15 @@ class Sender:
                 await asyncio.sleep(max(pause_s, min(failure.wait_s, 10 * _LONGEST_PAUSE_S)))
 
     async def _ask(self, path: str, body: dict[str, Any], began_s: float) -> dict[str, Any]:
-        can_stream = self._pacer.targets and path == CHAT and not any(key in body for key in _HARD_TO_JOIN)
-        if is_streamed := can_stream and random.random() * self._pacer.limit < _STREAMED_OF_LIMIT:
-            body = body | {"stream": True, "stream_options": {"include_usage": True}}
+        if not self._pacer.targets or random.random() * self._pacer.limit >= _STREAMED_OF_LIMIT:
+            return await self._post(path, body, began_s)
+        if path == CHAT and not any(key in body for key in _HARD_TO_JOIN):
+            return await self._post(path, body | _STREAMED, began_s)
+        with suppress(_Failure):  # this row cannot be streamed, so a tiny request shows the latency in its place
+            await self._post("/v1/completions", _PROBE | {"model": body.get("model")}, began_s)
+        return await self._post(path, body, began_s)
+
+    async def _post(self, path: str, body: dict[str, Any], began_s: float) -> dict[str, Any]:
         try:
             async with self._session.post(
                 self._root + path.removeprefix("/v1"), data=msgspec.json.encode(body)
@@ -79,7 +88,7 @@ class Sender:
                     raise self._refusal(response, await response.text(errors="replace"), str(body.get("model")))
                 if not self._pacer.targets and (stated := response.headers.get("x-live-targets")):
                     self._pacer.targets = LiveTargets(*msgspec.json.decode(stated, type=tuple[float, float]))
-                if is_streamed:
+                if body.get("stream"):
                     joined = await join_stream(response, began_s)
                     self._pacer.timed(began_s, time.monotonic(), joined.ttft_s, joined.itl_s)
                     return joined.completion

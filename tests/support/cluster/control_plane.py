@@ -9,22 +9,12 @@ from contextlib import suppress
 import httpx
 import yaml
 
+from tests.support.certificates import make_certificate
 from tests.support.cluster.network import NODE_IP, SERVICE_RANGE
 from tests.support.waiting import wait_for
 
 PORT, ADMIN_TOKEN = 6443, "admin"
 SERVER = f"https://{NODE_IP}:{PORT}"
-
-
-def make_certificate(folder, names):
-    """A certificate that is its own authority, as tls.crt and tls.key."""
-    folder.mkdir(exist_ok=True)
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-days", "2"]
-    extensions = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=critical,CA:FALSE"]
-    subprocess.run(
-        [*command, *extensions, "-keyout", "tls.key", "-out", "tls.crt"], cwd=folder, check=True, capture_output=True
-    )
-    return folder
 
 
 class ControlPlane:

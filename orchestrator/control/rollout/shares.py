@@ -1,13 +1,9 @@
-"""The rollouts of a deployment: the shares that they give the variants, and their progress from tick to tick."""
+"""The rollouts of a deployment: how they begin and end, and the shares that they give the variants."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
-from orchestrator.control import rollout as steps
-from orchestrator.control.rollout import Phase, Rollout
-from orchestrator.control.vitals import Counts, Vitals
+from orchestrator.control.rollout.steps import Rollout
 from orchestrator.errors import InputError
-from orchestrator.pools import PoolKey, Serving
-from orchestrator.scaling.goal import Goal
 from orchestrator.spec.model import Spec
 
 
@@ -52,31 +48,3 @@ def abort(rollouts: Sequence[Rollout], variant: str) -> tuple[Rollout, ...]:
     if all(rollout.variant != variant for rollout in rollouts):
         raise InputError(f"{variant} has no rollout")
     return tuple(r.rolled_back("it was aborted") if r.variant == variant else r for r in rollouts)
-
-
-class Progress:
-    def __init__(self, load_of: Callable[[PoolKey], float]) -> None:
-        self._load_of = load_of
-        # A new controller watches the step in hand from its beginning.
-        self._began: dict[Rollout, tuple[float, Counts]] = {}
-
-    def floors(self, rollout: Rollout, spec: Spec, goal: Goal) -> dict[PoolKey, int]:
-        family = [key for key in goal.bounds if spec.public_name(key.model) == spec.public_name(rollout.variant)]
-        return steps.sizes_for_step(rollout, goal, {key: self._load_of(key) for key in family})
-
-    def advance(
-        self, rollout: Rollout, now_s: float, spec: Spec, goal: Goal, serving: Serving, vitals: Mapping[str, Vitals]
-    ) -> Rollout:
-        if rollout.phase is Phase.SIZING:
-            is_sized = all(
-                serving.pools[key.role].ready >= size for key, size in self.floors(rollout, spec, goal).items()
-            )
-            return steps.after_sizing(rollout, now_s, is_ready=is_sized and bool(serving.frontends))
-        counts = vitals[rollout.variant].counts
-        began_s, before = self._began.setdefault(rollout, (now_s, counts))
-        later = steps.after_watching(
-            rollout, now_s, now_s - began_s, counts.since(before), goal.targets[rollout.variant]
-        )
-        if later != rollout:
-            del self._began[rollout]
-        return later

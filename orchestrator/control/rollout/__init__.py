@@ -1,0 +1,1 @@
+"""`trimtab rollout`: traffic moves to a variant in steps."""

@@ -1,0 +1,46 @@
+"""What a worker's entry point needs to run the cache tiers."""
+
+import hashlib
+import json
+from urllib.parse import quote
+
+from cache import lmcache
+from cache.tiers import EVICTION_WATERMARK
+from orchestrator.launch.command import Site
+from orchestrator.launch.ports import WorkerPorts
+from orchestrator.pools import Role
+from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.sizing import offload_tiers
+
+
+def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
+    tiers, cache = offload_tiers(site.model, role), site.model.cache
+    if not tiers or not cache:
+        return []
+    server = lmcache.server_arguments(tiers, ports.cache, on_gpu=site.model.engine.kind is EngineKind.GPU)
+    options = [
+        f"--cache-server={json.dumps(server)}",
+        f"--cache-http-port={ports.cache_http}",
+        f"--cache-stats-port={ports.cache_stats}",
+    ]
+    if cache.disk:
+        options += [
+            f"--disk-folder={cache.disk.path / quote(site.name, safe='')}",
+            f"--disk-keep-bytes={int(tiers.disk_bytes * EVICTION_WATERMARK)}",
+            f"--disk-layout={_disk_layout(site, role)}",
+            *([f"--disk-retention={cache.disk.retention}"] if cache.disk.retention else []),
+        ]
+    return options
+
+
+def _disk_layout(site: Site, role: Role) -> str:
+    """Everything that gives stored KV its meaning. LMCache's own keys cover only some of it."""
+    model = site.model
+    layout = [
+        site.model_path,
+        model.engine.model_dump(mode="json", exclude={"drain_timeout", "kv_cache_size", "max_model_len", "image"}),
+        model.pools.by_role()[role].gpus,
+        model.vision.split_images,
+        model.cache and model.cache.disk and model.cache.disk.compression,
+    ]
+    return hashlib.sha256(json.dumps(layout, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,106 @@
+"""vLLM's arguments and environment, on the CPU and on GPUs."""
+
+import json
+from typing import Any
+
+from cache import lmcache
+from orchestrator.launch.command import WORKER_PACKAGE, Site
+from orchestrator.launch.ports import WorkerPorts
+from orchestrator.pools import Role
+from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.model import Model
+
+_CPU_ARGUMENTS = [
+    "--enforce-eager",
+    "--max-num-seqs=4",
+    "--gpu-memory-utilization=0.1",  # on the CPU this is a share of RAM, which vLLM checks is free
+    f"--worker-extension-cls={WORKER_PACKAGE}.quiet_nixl.QuietNixl",
+]
+_CPU_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "UCX_TLS": "tcp,sm,self",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
+    engine = site.model.engine
+    on_gpu = engine.kind is EngineKind.GPU
+    devices = site.model.pools.by_role()[role].gpus if on_gpu else 1
+    settings = {
+        "model": site.model_path,
+        "served-model-name": site.public_name,
+        "block-size": engine.block_size,
+        "max-model-len": engine.max_model_len,
+        "dtype": engine.dtype,
+        "kv-cache-dtype": engine.kv_cache_dtype,
+        "kv-cache-memory-bytes": engine.kv_cache_size and engine.kv_cache_size // devices,  # vLLM counts per GPU
+        "tensor-parallel-size": devices,
+        "custom-jinja-template": site.model.chat_template,
+        "dyn-tool-call-parser": site.model.tool_call_parser if role.decodes else None,
+        # Guided JSON could otherwise go on with whitespace for ever.
+        "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
+        "prefix-caching-hash-algo": "sha256",
+        "kv-events-config": site.router.worker_events(ports.kv_events) if role.prefills else None,
+        "kv-transfer-config": _kv_transfer(site.model, role, ports),
+    }
+    arguments = [
+        f"--{flag}={json.dumps(value) if isinstance(value, dict) else value}"
+        for flag, value in settings.items()
+        if value is not None
+    ]
+    return [*arguments, "--enable-prefix-caching", *([] if on_gpu else _CPU_ARGUMENTS)]
+
+
+def vision_settings(model: Model, role: Role) -> dict[str, Any]:
+    """The worker applies these if the model's configuration shows a vision model."""
+    vision, on_cpu = model.vision, model.engine.kind is EngineKind.CPU
+    return {
+        "most_images": vision.max_images,
+        "most_embeddings": vision.max_embeddings,
+        "splits_images": not on_cpu if vision.split_images is None else vision.split_images,
+        "is_small": on_cpu,
+        "has_encode_pool": model.pools.encode is not None,
+        "projectors": {} if role is Role.ENCODE else vision.projectors,
+    }
+
+
+def encoding_arguments(model: Model, role: Role) -> list[str]:
+    if not model.pools.encode:
+        return []
+    particular = {
+        # Its own processor has done both already, and twice would give wrong answers without an error.
+        Role.ENCODE: ['--mm-processor-kwargs={"do_rescale": false, "do_normalize": false}'],
+        Role.PREFILL: ["--route-to-encoder"],
+    }
+    return ["--embedding-transfer-mode=nixl-read", *particular.get(role, [])]  # nixl-write takes 8 GiB
+
+
+def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any] | None:
+    device = {"kv_buffer_device": "cpu"} if model.engine.kind is EngineKind.CPU else {}
+    connectors = [lmcache.connector(ports.cache, f"{WORKER_PACKAGE}.salted_lmcache")] if model.cache_of(role) else []
+    if role in (Role.PREFILL, Role.DECODE):
+        connectors.append(
+            {"kv_connector": "NixlConnector", "kv_role": "kv_consumer" if role.decodes else "kv_producer"}
+        )
+    connectors = [connector | device for connector in connectors]
+    if len(connectors) < 2:
+        return connectors[0] if connectors else None
+    both = {"connectors": connectors}
+    return {"kv_connector": "MultiConnector", "kv_role": "kv_both", "kv_connector_extra_config": both, **device}
+
+
+def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
+    environment = {
+        "VLLM_HOST_IP": site.address,
+        "VLLM_NIXL_SIDE_CHANNEL_HOST": site.address,
+        "VLLM_NIXL_SIDE_CHANNEL_PORT": str(ports.side_channel),
+        "DYN_FORWARDPASS_METRIC_PORT": str(ports.step_timings),
+        "VLLM_NO_USAGE_STATS": "1",
+        "LMCACHE_TRACK_USAGE": "false",
+        "LMCACHE_DISABLE_BANNER": "1",
+    }
+    if site.address == "127.0.0.1":
+        environment |= {"UCX_NET_DEVICES": "lo", "GLOO_SOCKET_IFNAME": "lo"}
+    return environment | _CPU_ENVIRONMENT if site.model.engine.kind is EngineKind.CPU else environment
