@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.control.verify.checks import findings
-from orchestrator.control.verify.evidence import Answer, Evidence
+from orchestrator.control.verify.evidence import Answer, Evidence, Token
 from tests.support.specs import load_offline
 
 HEALTHY = {
@@ -27,9 +27,9 @@ HEALTHY = {
         ({"overlap": ""}, ["KV routing"]),
         ({"ram": ""}, ["RAM tier"]),
         ({"returned": ""}, ["disk tier"]),
-        ({"token": ("b", -3.0)}, ["same answer"]),
-        ({"token": ("a", -3.0)}, ["same answer"]),
-        ({"token": ("b", -1.01)}, []),
+        ({"token": Token("c", {"c": -1.0})}, ["same answer"]),
+        ({"token": Token("a", {"a": -3.0})}, ["same answer"]),
+        ({"token": Token("b", {"b": -1.0, "a": -1.02})}, []),
         ({"error": "HTTP 503"}, ["answers"]),
     ],
 )
@@ -38,10 +38,8 @@ def test_a_check_fails_with_a_remedy_when_its_thing_is_broken(tmp_path, broken, 
     before, after = ({kind: {"one": "#\n"} for kind, _ in HEALTHY.values()} for _ in range(2))
     for name, (kind, line) in HEALTHY.items():
         after[kind]["one"] += broken.get(name, line) + "\n"
-    answers = [
-        Answer([("a", -1.0)], 800, 0.2, 0.02),
-        Answer([broken.get("token", ("a", -1.0))], error=broken.get("error")),
-    ]
+    first = Token("a", {"a": -1.0, "b": -1.01})
+    answers = [Answer([first], 800, 0.2, 0.02), Answer([broken.get("token", first)], error=broken.get("error"))]
     found = dict(findings(Evidence(model, before, after, answers)))
     assert [name for name, finding in found.items() if finding.verdict == "fail" and finding.remedy] == failing
     assert broken or {finding.verdict for finding in found.values()} == {"pass"}

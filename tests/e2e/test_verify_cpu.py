@@ -55,7 +55,7 @@ def test_a_disk_that_returns_wrong_kv(up, folder):
     def spoil():
         for file in set(folder.glob("kv/*/*/kv/*.data")) - spoilt:
             with file.open("r+b") as content:
-                content.write(bytes(file.stat().st_size))
+                content.write(b"\x42" * file.stat().st_size)  # every value is about 48
             spoilt.add(file)
 
     with repeatedly(spoil, 0.2):

@@ -1,5 +1,6 @@
 """What the evidence says, check by check. No I/O."""
 
+import math
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
@@ -71,9 +72,12 @@ def _same_answer(seen: Evidence) -> Finding:
 
 def _agree(first: Answer, second: Answer) -> bool:
     """Up to a tie, after which they have no reason to."""
-    for (token, logprob), (other, other_logprob) in zip(first.tokens, second.tokens, strict=False):
-        if token != other or abs(logprob - other_logprob) > _TIE:
-            return abs(logprob - other_logprob) <= _TIE
+    for one, other in zip(first.tokens, second.tokens, strict=False):
+        odds = [place.logprobs.get(token.text, -math.inf) for place in (one, other) for token in (one, other)]
+        if max(odds) - min(odds) > _TIE:
+            return False
+        if one.text != other.text:
+            break
     return True
 
 

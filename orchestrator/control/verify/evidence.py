@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
@@ -34,9 +34,14 @@ _PATIENCE = aiohttp.ClientTimeout(total=120)
 Pages = Mapping[str, Mapping[str, str]]  # by role, FRONTEND or CACHE, and then by process
 
 
+class Token(NamedTuple):
+    text: str
+    logprobs: Mapping[str, float]  # of the likeliest tokens in its place, itself included
+
+
 @dataclass(frozen=True)
 class Answer:
-    tokens: Sequence[tuple[str, float]] = ()  # each with its log-probability
+    tokens: Sequence[Token] = ()
     prompt_tokens: int = 0
     ttft_s: float = 0
     itl_s: float = 0
@@ -97,7 +102,7 @@ def _question(model: Model, name: str) -> dict[str, Any]:
         "temperature": 0,
         "stream": True,
         "stream_options": {"include_usage": True},
-        **({} if model.engine.kind is EngineKind.MOCK else {"logprobs": True, "top_logprobs": 1}),
+        **({} if model.engine.kind is EngineKind.MOCK else {"logprobs": True, "top_logprobs": 5}),
     }
 
 
@@ -111,9 +116,15 @@ async def _ask(session: aiohttp.ClientSession, url: str, body: object, headers: 
     except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
         return Answer(error=str(error)[:200] or "no answer came")
     (choice,) = joined.completion["choices"]
-    tokens = [(token["token"], token["logprob"]) for token in choice.get("logprobs", {}).get("content", ())]
+    text, places = choice["message"]["content"], choice.get("logprobs", {}).get("content", ())
+    tokens = [_token(place) for place in places] or [Token(text, {text: 0})]
     prompt_tokens = joined.completion.get("usage", {}).get("prompt_tokens", 0)
-    return Answer(tokens or [(choice["message"]["content"], math.nan)], prompt_tokens, joined.ttft_s, joined.itl_s or 0)
+    return Answer(tokens, prompt_tokens, joined.ttft_s, joined.itl_s or 0)
+
+
+def _token(place: Mapping[str, Any]) -> Token:
+    rivals = [*(place.get("top_logprobs") or ()), place]
+    return Token(place["token"], {rival["token"]: rival["logprob"] for rival in rivals})
 
 
 async def _leave_to_disk(session: aiohttp.ClientSession, cache_url: str, since_s: float) -> None:
