@@ -123,6 +123,7 @@ if __name__ == "__main__":
         try:
             plane.start()
             plane.helm("install", "r", "helm/trimtab", "-f", values).check_returncode()
-            asyncio.run(measure(plane, plane.client()))
+            with plane.client() as api:
+                asyncio.run(measure(plane, api))
         finally:
             plane.kill()

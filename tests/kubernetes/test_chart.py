@@ -21,12 +21,11 @@ def test_the_production_example_passes_the_api_servers_validation(node, tmp_path
         specs.append(write_spec(tmp_path / volume, top, cache=cache, pools={"aggregated": {"pod": pod}}))
     objects = [body for spec in specs for body in yaml.safe_load_all(trimtab("render", spec).stdout)]
     assert len(objects) == 20
-    with node.plane.client() as api:
-        for body in objects:
-            kind = f"{body['kind'].lower()}s"
-            path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/default/{kind}"
-            answer = api.post(path, json=body, params={"dryRun": "All", "fieldValidation": "Strict"})
-            assert answer.status_code == 201 and "warning" not in answer.headers, answer.text
+    for body in objects:
+        kind = f"{body['kind'].lower()}s"
+        path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/default/{kind}"
+        answer = node.api.post(path, json=body, params={"dryRun": "All", "fieldValidation": "Strict"})
+        assert answer.status_code == 201 and "warning" not in answer.headers, answer.text
 
 
 def test_a_misspelt_value_fails_at_install(node):

@@ -8,7 +8,8 @@ import pytest
 from orchestrator.scaling.observation import Step, Traffic
 from tests.support.fleet import Fleet
 
-pytestmark = pytest.mark.filterwarnings("error")
+# numpy's warnings only. Others may come from collecting what an earlier test left behind.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 BROKEN = (math.nan, math.inf, -math.inf, -5)
 
 

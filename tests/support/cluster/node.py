@@ -20,7 +20,7 @@ class Node:
         self.folder.mkdir()
         self.hosts.touch()
         self.stopping, self.pods, self.has_room = threading.Event(), {}, lambda pod: True
-        self._proxies, self._numbers = {}, itertools.count()
+        self.api, self._proxies, self._numbers = plane.client(), {}, itertools.count()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -34,6 +34,7 @@ class Node:
         for proxy in self._proxies.values():
             proxy.shutdown()
             proxy.server_close()
+        self.api.close()
 
     def _run(self):
         with self.plane.client() as api:

@@ -19,7 +19,7 @@ COLLECTIONS = {
 
 class Release:
     def __init__(self, node, name):
-        self.node, self.plane, self.name, self.api = node, node.plane, name, node.plane.client()
+        self.node, self.plane, self.name, self.api = node, node.plane, name, node.api
 
     def apply(self, values):
         path = self.plane.folder / f"{self.name}.yaml"
