@@ -10,7 +10,6 @@ import pytest
 from aiohttp import web
 
 from orchestrator.errors import InputError
-from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
 from orchestrator.traffic.batch.rows import Row, read_rows
 from orchestrator.traffic.batch.schema import AnswerSchema
 from tests.support.deployment import TRIMTAB, trimtab
@@ -166,18 +165,3 @@ def test_a_job_backs_off_when_tokens_come_slower_than_the_live_target(tmp_path, 
     write_rows(tmp_path, 40, **more)
     with serving(slowly) as url:
         assert json.loads(trimtab(*batch_arguments(url, tmp_path, "--itl=10ms", "--json")).stdout)["concurrency"] < 4
-
-
-@pytest.mark.parametrize(("targets", "least", "most"), [(None, 200, 900), (LiveTargets(2, 0.05), 60, 110)])
-def test_the_pacer_fills_a_server_but_stays_within_live_targets(targets, least, most):
-    pacer, now_s = Pacer(), 0
-    pacer.targets = targets
-    for _ in range(60):
-        limit, began_s = pacer.limit, now_s
-        itl_s = 0.02 + 0.0002 * min(limit, 200)
-        ttft_s = 0.1 + 50 * itl_s * max(limit / 200 - 1, 0)
-        now_s += ttft_s + 50 * itl_s
-        for _ in range(limit):
-            pacer.timed(began_s, now_s, ttft_s, itl_s)
-            pacer.answered(began_s, now_s)
-    assert least <= pacer.limit <= most

@@ -8,10 +8,10 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
+from orchestrator.traffic.batch.climb import Climb
+
 MOST_REQUESTS = 16_384
 _WINDOW_S = 1.0  # once the first climb has ended, and rates differ by little more than their noise
-_WORTHWHILE = 1.04
-_REST_WINDOWS = 3  # before it tries again, and so finds workers that have been added
 _LEAST_TIMED = 4
 # Shares of a target. A mean must leave room for the requests that are slower than it.
 _ITL_ROOM, _ITL_LIMIT = 0.76, 0.83
@@ -27,8 +27,7 @@ class LiveTargets:
 class Pacer:
     def __init__(self) -> None:
         self.targets: LiveTargets | None = None
-        self._limit, self._changed_s, self._window_s, self._resting = 4.0, 0.0, 0.0, 0
-        self._smaller: tuple[float, float] | None = None  # the limit and its rate before a step up
+        self._limit, self._changed_s, self._window_s, self._climb = 4.0, 0.0, 0.0, Climb()
         self._quickest_s = math.inf
         self._latencies_s: list[float] = []
         self._ttfts_s: list[float] = []
@@ -60,26 +59,16 @@ class Pacer:
         if not self._is_within(_WAIT_ROOM, _ITL_ROOM):
             self._change(self._limit, now_s)
         elif self.targets and self.targets.ttft_s < math.inf and self._ttfts_s:  # a full server then shows as waiting
-            self._grow(now_s)
+            self._change(self._larger(), now_s)
         else:
-            self._follow_throughput(now_s)
+            rate = self._limit / max(fmean(self._latencies_s), 1e-6)
+            self._change(self._climb.next_limit(self._limit, rate, self._larger()), now_s)
+            self._window_s = _WINDOW_S if self._climb.has_levelled else self._window_s
 
-    def _follow_throughput(self, now_s: float) -> None:
-        rate = self._limit / max(fmean(self._latencies_s), 1e-6)
-        smaller, self._smaller, self._resting = self._smaller, None, self._resting - 1
-        if smaller and rate < smaller[1] * _WORTHWHILE:
-            self._resting, self._window_s = _REST_WINDOWS, _WINDOW_S
-            self._change(smaller[0], now_s)
-        elif self._resting > 0:
-            self._change(self._limit, now_s)
-        else:
-            self._smaller = (self._limit, rate)
-            self._grow(now_s)
-
-    def _grow(self, now_s: float) -> None:
+    def _larger(self) -> float:
         is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.88)
         factor = 2 if not self.targets else 1.5 if is_far else 1.15
-        self._change(max(self._limit * factor, self._limit + 1), now_s)
+        return min(max(self._limit * factor, self._limit + 1), MOST_REQUESTS)
 
     def _is_within(self, wait_share: float, itl_share: float) -> bool:
         if not self.targets or not self._ttfts_s:
@@ -91,10 +80,10 @@ class Pacer:
         )
 
     def _back_off(self, factor: float, now_s: float) -> None:
-        self._smaller, self._window_s = None, _WINDOW_S
+        self._climb, self._window_s = Climb(), _WINDOW_S
         self._change(self._limit * factor, now_s)
 
     def _change(self, limit: float, now_s: float) -> None:
-        self._limit, self._changed_s = min(max(limit, 1), MOST_REQUESTS), now_s
+        self._limit, self._changed_s = max(limit, 1), now_s
         self._quickest_s = min(self._quickest_s, fmean(self._ttfts_s)) if self._ttfts_s else self._quickest_s
         self._latencies_s, self._ttfts_s, self._itls_s = [], [], []
