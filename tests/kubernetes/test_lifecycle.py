@@ -85,6 +85,23 @@ def test_the_control_commands_work_and_need_the_token(release):
     release.wait_for(lambda: [ready(release, role) for role in ROLES] == [2, 2])
 
 
+def test_a_frozen_worker_is_killed_long_before_its_drain_timeout_and_serves_again(release):
+    def decoder():
+        return release.wait_until_answered().nvext["worker_id"]["decode_worker_id"]
+
+    def both_decoders():
+        seen = set()
+        return release.wait_for(lambda: seen.add(decoder()) or (len(seen) == 2 and seen))
+
+    before = both_decoders()
+    pod = release.node.pods[release.items("pods", component="decode")[0]["metadata"]["name"]]
+    frozen = pod.process
+    pod.send(signal.SIGSTOP)
+    release.wait_for(lambda: pod.process is not frozen)
+    release.wait_for(lambda: ready(release, "decode") == 2)
+    assert frozen.returncode == -signal.SIGKILL and both_decoders() == before
+
+
 @pytest.mark.parametrize(("budget", "block_size"), [(8, 32), (4, 128)], ids=["with room", "without room"])
 def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_request(release, values, budget, block_size):
     (old,) = release.items("deployments", component="decode")

@@ -47,11 +47,7 @@ def worker_pod(release: Release, site: Site, role: Role, settings: Kubernetes) -
         "ports": [{"name": "system", "containerPort": PORTS.system}],
         "startupProbe": health | _probe_for(settings.startup_timeout),
         "readinessProbe": health | {"periodSeconds": _PROBE_S, "failureThreshold": 5},
-        "livenessProbe": {
-            "httpGet": {"path": "/live", "port": PORTS.system},
-            "timeoutSeconds": 5,
-            "failureThreshold": 6,
-        },
+        "livenessProbe": _liveness_probe(PORTS.system),
     }
     requests = {"cpu": "100m", "memory": str(4 * worker_memory(model, role))}
     if model.engine.kind is not EngineKind.MOCK:
@@ -84,7 +80,7 @@ def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
             "periodSeconds": _PROBE_S,
             "timeoutSeconds": 5,
         },
-        "livenessProbe": {"httpGet": {"path": "/live", "port": HTTP_PORT}, "timeoutSeconds": 5, "failureThreshold": 6},
+        "livenessProbe": _liveness_probe(HTTP_PORT),
         "lifecycle": {"preStop": {"sleep": {"seconds": LEAVE_SERVICE_S}}},
     }
     grace_s = LEAVE_SERVICE_S + site.model.engine.drain_timeout + _EXIT_S
@@ -149,6 +145,17 @@ def _from_field(name: str, path: str) -> Native:
 
 def _probe_for(timeout_s: float) -> Native:
     return {"periodSeconds": _PROBE_S, "failureThreshold": max(math.ceil(timeout_s / _PROBE_S), 1)}
+
+
+def _liveness_probe(port: int) -> Native:
+    return {
+        "httpGet": {"path": "/live", "port": port},
+        "periodSeconds": 5,
+        "timeoutSeconds": 5,
+        "failureThreshold": 6,
+        # A frozen process ignores SIGTERM, and would keep its GPUs and its requests for the pod's whole time to drain.
+        "terminationGracePeriodSeconds": 1,
+    }
 
 
 def _model_cache(settings: Kubernetes) -> Native:

@@ -19,6 +19,21 @@ from tests.support.cluster.network import NODE_IP, enter_pod_network
 ACCOUNT = "/run/secrets/kubernetes.io/serviceaccount"
 
 
+class Liveness:
+    """Goes by the time that the probe's failures would take, since one thread runs all of a pod's probes."""
+
+    def __init__(self, probe, passes):
+        self._probe, self._passes, self._passed_s = probe, passes, None
+
+    def has_failed(self):
+        self._passed_s = self._passed_s or time.monotonic()
+        if not self._probe or time.monotonic() - self._passed_s < self._probe["periodSeconds"]:
+            return False
+        if self._passes():
+            self._passed_s = time.monotonic()
+        return time.monotonic() - self._passed_s > self._probe["periodSeconds"] * self._probe["failureThreshold"]
+
+
 class PodProcess(threading.Thread):
     def __init__(self, node, pod, number):
         super().__init__(daemon=True)
@@ -54,7 +69,12 @@ class PodProcess(threading.Thread):
             return
         self._start(image)
         started = "startupProbe" not in self.container
+        grace_s = self.pod["spec"]["terminationGracePeriodSeconds"]
+        liveness = Liveness(self.container.get("livenessProbe"), lambda: self._passes("livenessProbe"))
         while self.process.poll() is None and not self.leaving.wait(0.5):
+            if started and liveness.has_failed():
+                grace_s = self.container["livenessProbe"].get("terminationGracePeriodSeconds", grace_s)
+                break
             with suppress(httpx.HTTPError):
                 started = started or self._passes("startupProbe")
                 self._report(started and "readinessProbe" in self.container and self._passes("readinessProbe"))
@@ -62,12 +82,15 @@ class PodProcess(threading.Thread):
         if self.pod["spec"]["restartPolicy"] == "Never" and not self.leaving.is_set():
             self._report(False, "Failed" if self.process.returncode else "Succeeded")
             self.leaving.wait()
+        self._terminate(grace_s)
+
+    def _terminate(self, grace_s):
         before_stop = self.container.get("lifecycle", {}).get("preStop", {})
         self.node.stopping.wait(before_stop.get("sleep", {}).get("seconds", 0))
         if "exec" in before_stop and not self.node.stopping.is_set():
             subprocess.run(before_stop["exec"]["command"], capture_output=True)
         self.send(signal.SIGTERM)
-        deadline_s = time.monotonic() + self.pod["spec"]["terminationGracePeriodSeconds"]
+        deadline_s = time.monotonic() + grace_s
         while self.process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
             pass
         self.send(signal.SIGKILL)
