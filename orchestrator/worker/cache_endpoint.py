@@ -5,9 +5,9 @@ import http.server
 import json
 import socket
 import threading
-from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
+from .cache_api import ask_cache
 from .disk_slot import DiskSlot
 
 _MOST_KEYS = 10_000  # LMCache's limit for one call
@@ -18,11 +18,11 @@ class CacheEndpoint:
         self._admin_port, self._slot = admin_port, slot
 
     def metrics(self) -> bytes:
-        return self._ask("GET", "/metrics")
+        return ask_cache(self._admin_port, "GET", "/metrics")
 
     def purge(self) -> bytes:
         """Answers with the number of files deleted."""
-        self._ask("POST", "/cache/clear")
+        ask_cache(self._admin_port, "POST", "/cache/clear")
         return b"%d" % (self._slot.expire() if self._slot else 0)
 
     def leave_to_disk(self, newer_s: float) -> bytes:
@@ -35,7 +35,7 @@ class CacheEndpoint:
             {"chunk_hash_hex": key.chunk_hash.hex(), **{field: getattr(key, field) for field in fields}}
             for key in map(decode_fs_filename, names[:_MOST_KEYS])
         ]
-        return self._ask("DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
+        return ask_cache(self._admin_port, "DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
 
     def serve(self, host: str, port: int) -> None:
         endpoint = self
@@ -66,10 +66,3 @@ class CacheEndpoint:
             address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         threading.Thread(target=Server((host, port), Handler).serve_forever, daemon=True).start()
-
-    def _ask(self, method: str, path: str, body: str | None = None) -> bytes:
-        with closing(http.client.HTTPConnection("127.0.0.1", self._admin_port, timeout=60)) as connection:
-            connection.request(method, path, body, {"Content-Type": "application/json"} if body else {})
-            if (answer := connection.getresponse()).status != http.client.OK:
-                raise OSError(f"LMCache answered {path} with {answer.status}")
-            return answer.read()

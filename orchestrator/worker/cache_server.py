@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+
+from .cache_api import ask_cache
 
 _POLL_S = 0.2
 
@@ -34,11 +36,10 @@ def cache_server(arguments: list[str], http_port: int, folder: Path | None) -> I
 
 def _healthy(port: int) -> bool:
     try:
-        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=2)) as connection:
-            connection.request("GET", "/healthcheck")
-            return connection.getresponse().status == http.client.OK
+        ask_cache(port, "GET", "/healthcheck", timeout_s=2)
     except (OSError, http.client.HTTPException):
         return False
+    return True
 
 
 def _end_worker_with(server: "subprocess.Popen[bytes]", leaving: threading.Event) -> None:
