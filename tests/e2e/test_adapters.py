@@ -1,4 +1,4 @@
-"""Adapters, separate caches and the journeys example, on the real CPU engine behind the gateway."""
+"""Adapters, separate caches, tools and the journeys example, on the real CPU engine behind the gateway."""
 
 import json
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import numpy as np
+import openai
 import pytest
 from safetensors.numpy import save_file
 
@@ -17,6 +18,12 @@ from tests.support.specs import write_spec
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 EXAMPLE = Path("examples/journeys")
+# The model's own layout, which leaves tools out.
+TEMPLATE_WITH_TOOLS = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
 
 
 def make_adapter(folder):
@@ -41,6 +48,7 @@ def folder(tmp_path_factory):
 def up(folder):
     make_adapter(folder / "lora")
     (folder / "keys").write_text("alice: alice-key\nbob: bobby-key\n")
+    (folder / "chat.jinja").write_text(TEMPLATE_WITH_TOOLS)
     spec = write_spec(
         folder,
         {"gateway": {"keysFile": "keys", "separateCaches": True}},
@@ -50,6 +58,8 @@ def up(folder):
         cache={"cpu": "256Mi", "disk": {"size": "1Gi", "path": "kv"}},
         adapters={"tuned": "./lora"},
         batch={},
+        chatTemplate="chat.jinja",
+        toolCallParser="hermes",
     )
     with running(spec) as deployment:
         deployment.pin(decode=1)
@@ -96,6 +106,20 @@ def test_the_journeys_example_gives_valid_journeys_with_its_instruction_cached(u
     assert (
         len(bodies) == 6 and sum(body["usage"]["prompt_tokens_details"]["cached_tokens"] >= 192 for body in bodies) >= 4
     )
+
+
+def test_the_specs_template_shows_the_tools_and_its_parser_finds_the_call(up):
+    client = openai.OpenAI(base_url=f"{up.url}/v1", api_key="alice-key")
+    question = {"model": "m", "messages": [{"role": "user", "content": "Is it warm in Oslo?"}]}
+    city = {"type": "object", "properties": {"city": {"type": "string"}}}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": city}}]
+    # So small a model calls nothing by itself.
+    words = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
+    reply = client.chat.completions.create(**question, tools=tools, extra_body={"guided_choice": [words]})
+    (call,) = reply.choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
+    without_tools = client.chat.completions.create(**question, max_tokens=1)
+    assert reply.usage.prompt_tokens > without_tools.usage.prompt_tokens + 30
 
 
 def test_verify_passes_every_check(up):
