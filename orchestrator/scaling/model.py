@@ -49,7 +49,10 @@ class ModelScaler:
                 self._shrinking[role] = Shrinking(seen.pools[role].workers.desired)
         if not (traffic := trusted_traffic(seen)):
             self._unbroken_s = 0
-            return {role: PoolDecision(seen.pools[role].workers.desired, Reason.NO_METRICS) for role in self._pools}
+            detail = "" if any(pool.workers.ready for pool in seen.pools.values()) else "no worker is ready yet"
+            return {
+                role: PoolDecision(pool.workers.desired, Reason.NO_METRICS, detail) for role, pool in seen.pools.items()
+            }
         now = Moment(time_s, max(*map(self._startup_s, self._pools), _LEAST_PACE_S), traffic, self._requests)
         self._learn(seen, now)
         if bounds != self._planned_for or self._unplanned_s >= now.pace_s / _PLANS_PER_PACE:

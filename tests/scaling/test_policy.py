@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.pools import PoolKey, Role
+from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Reason
+from orchestrator.scaling.observation import ModelObservation, PoolObservation
 from tests.support.fleet import Fleet
 
 
@@ -36,6 +37,16 @@ def test_a_failed_scrape_holds_and_alerts():
     fleet = Fleet(6, 10)
     assert set(fleet.run(2000, 0, lambda seen: replace(seen, traffic=None))) == {(6, 10)}
     assert fleet.reason(Role.DECODE) is Reason.NO_METRICS and Reason.NO_METRICS.is_alert
+    assert not fleet.decision[PoolKey("m", Role.DECODE)].detail
+
+
+def test_a_first_start_is_told_apart_from_a_failed_scrape():
+    def starting(seen):
+        return ModelObservation({role: PoolObservation(WorkerCounts(starting=1)) for role in seen.pools}, None)
+
+    fleet = Fleet()
+    fleet.run(1, 0, starting)
+    assert str(fleet.decision[PoolKey("m", Role.DECODE)]) == "no metrics: no worker is ready yet"
 
 
 def test_a_new_controller_shrinks_nothing_until_it_has_seen_enough():
