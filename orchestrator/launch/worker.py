@@ -30,7 +30,7 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
     if engine.kind is EngineKind.MOCK:
         command = _mocker(site, role, shape, options, arguments)
     else:
-        options += cache_options(site, role, ports)
+        options += [f"--step-timeout={engine.step_timeout}", *cache_options(site, role, ports)]
         if site.model.adapters and role is not Role.ENCODE:
             options.append(f"--adapters={json.dumps(site.model.adapters)}")
         if role is Role.PREFILL:

@@ -44,6 +44,9 @@ class Engine(Section):
     On `cpu`, 48Mi or what the longest request needs."""
     drain_timeout: PositiveSeconds = 600.0
     """How long a leaving worker may take to finish its requests."""
+    step_timeout: PositiveSeconds = 300.0
+    """A worker whose vLLM spends this long on one step has hung, and is replaced. Leave room for kernels that are
+    compiled on first use."""
     args: list[Text] = Field(default_factory=list)
     """Extra vLLM arguments for every pool."""
     env: Environment = Field(default_factory=dict)

@@ -16,6 +16,7 @@ from .cache_server import cache_server
 from .disk_slot import DiskSlot
 from .download import download
 from .drain import Drain
+from .heartbeat import Heartbeat
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -27,6 +28,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--adapters", type=json.loads, help="LoRA adapters' sources by name, as JSON")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
+    parser.add_argument("--step-timeout", type=float, default=300)
     parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
     parser.add_argument("--cache-server", type=json.loads, help="arguments of `lmcache server`, as a JSON list")
     parser.add_argument("--cache-http-port", type=int)
@@ -88,7 +90,7 @@ def main() -> None:
     with ExitStack() as stack:
         if options.cache_server:
             _start_cache(options, stack)
-        dynamo_hooks.run_vllm(drain)
+        dynamo_hooks.run_vllm(drain, Heartbeat(options.step_timeout))
 
 
 if __name__ == "__main__":

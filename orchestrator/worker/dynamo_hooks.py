@@ -1,4 +1,4 @@
-"""Runs Dynamo's programs with a shutdown that drains. Every use of their private parts is here."""
+"""Runs Dynamo's programs so that they drain, and end if they hang. Every use of their private parts is here."""
 
 import asyncio
 import functools
@@ -7,6 +7,7 @@ from typing import Any
 
 from .addresses import http_url
 from .drain import Drain, first_tokens_sent
+from .heartbeat import Heartbeat
 
 
 def run_frontend(drain_timeout_s: float) -> None:
@@ -21,11 +22,17 @@ def run_frontend(drain_timeout_s: float) -> None:
     program.main()
 
 
-def run_vllm(drain: Drain) -> None:
-    """Left alone, Dynamo aborts running requests five seconds after SIGTERM."""
+def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
+    """Left alone, Dynamo aborts running requests five seconds after SIGTERM, and takes a hung engine for healthy."""
     from dynamo.common.utils import graceful_shutdown
     from dynamo.vllm import main as program
+    from dynamo.vllm.engine_monitor import VllmEngineMonitor
 
+    async def check_health(monitor: Any) -> None:
+        await monitor.engine_client.check_health()
+        heartbeat.check(monitor.engine_client.is_paused)  # the engine's own loop answers this, between two steps
+
+    VllmEngineMonitor._run_health_check = check_health
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
     program.install_signal_handlers = functools.partial(program.install_signal_handlers, drain_callback=drain.wait)
     program.main()

@@ -4,8 +4,10 @@ import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import openai
+import psutil
 import pytest
 
 from tests.support.client import Answer, ask, fresh_prompt, metric
@@ -28,7 +30,7 @@ def folder(tmp_path_factory):
 def up(folder):
     spec = write_spec(
         folder,
-        engine=QUICK_CPU,
+        engine=QUICK_CPU | {"stepTimeout": "60s"},
         targets={"ttft": "8s", "itl": "1s"},
         pools={"prefill": {"max": 1}},
         router={"migrationLimit": 0},
@@ -169,3 +171,16 @@ def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up
     assert answer.usage["completion_tokens"] == 600
     assert answer.ended_s - began_s > 15
     assert gone_s - answer.ended_s < 10
+
+
+def test_a_worker_whose_engine_hangs_ends_its_requests_and_is_started_again(up):
+    (name,) = up.workers("decode")
+    hung = up.processes()[name]["pid"]
+    (engine,) = [child for child in psutil.Process(hung).children() if "EngineCore" in child.name()]
+    engine.suspend()
+    with pytest.raises(AssertionError):  # a refusal or a cut stream; the client's own timeout is another error
+        ask(up.url, "Hello")
+    up.wait_for(lambda: up.processes()[name]["pid"] not in (hung, None))
+    assert "finished no step within engine.stepTimeout" in up.output()
+    with suppress(psutil.NoSuchProcess):
+        assert engine.status() == psutil.STATUS_ZOMBIE
