@@ -17,6 +17,12 @@ class Draft7(GenerateJsonSchema):
     def field_title_should_be_set(self, schema):
         return False
 
+    def default_schema(self, schema):
+        shown = super().default_schema(schema)
+        if shown.get("type") == "string" and isinstance(shown.get("default"), float):  # a duration needs its unit
+            shown["default"] = f"{shown['default']:g}s"
+        return shown
+
     def generate(self, schema, mode="validation"):
         return {"$schema": "http://json-schema.org/draft-07/schema#", **super().generate(schema, mode)}
 
