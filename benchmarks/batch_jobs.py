@@ -47,7 +47,7 @@ def throughput(folder):
     with running(write_spec(folder, engine=MOCK, router={"queue": "none"}, **keys)) as up:
         rates = {size: asyncio.run(bare_rate(up.url, size, 4000)) for size in (128, 256, 384, 512, 1024)}
         best, bare, ours = max(rates, key=rates.get), [], []
-        for _ in range(2):
+        for _ in range(4):
             bare.append(asyncio.run(bare_rate(up.url, best, ROWS)))
             began_s = time.monotonic()
             assert trimtab(*batch_arguments(up.url, folder)).returncode == 0

@@ -21,6 +21,7 @@ def batch(
 ) -> None:
     """Run a resumable batch job that yields to live traffic. The key comes from OPENAI_API_KEY."""
     import asyncio
+    import gc
     import math
     import time
 
@@ -42,6 +43,7 @@ def batch(
     found = survey(input_file, chat_only=bool(schema))
     job, interruption = Job(root, input_file, found.digest, answer_schema, attempts), Interruption("Stopping.")
     allow_many_connections()
+    gc.set_threshold(50_000)  # by default, a fifth of the CPU goes on searching requests under way for garbage
     with journal(output, found.digest, answer_schema.digest if answer_schema else None) as book:
         before, began_s = book.answered, time.monotonic()
 

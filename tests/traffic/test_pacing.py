@@ -3,6 +3,7 @@ from statistics import median
 
 import pytest
 
+from orchestrator.traffic.batch.climb import Climb
 from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
 
 
@@ -31,6 +32,12 @@ class Server:
 @pytest.mark.parametrize(("targets", "least", "most"), [(None, 200, 600), (LiveTargets(2, 0.05), 60, 110)])
 def test_it_fills_a_server_but_stays_within_live_targets(targets, least, most):
     assert all(least <= limit <= most for limit in Server(targets).limits(60)[30:])
+
+
+def test_the_first_climb_does_not_rest_below_a_soft_knee():
+    rates, climb, limit = {64: 400, 128: 700, 256: 800, 512: 970, 1024: 975}, Climb(), 64
+    limits = [limit := climb.next_limit(limit, rates[limit], limit * 2) for _ in range(7)]
+    assert limits == [128, 256, 512, 1024, 512, 512, 512]
 
 
 def test_noise_does_not_ratchet_the_limit_up():

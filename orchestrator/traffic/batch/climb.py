@@ -35,7 +35,8 @@ class Climb:
             self._rates.clear()
             return self._below.pop().limit
         is_steep = len(self._rates) == 1 and not above and (not gain or gain >= _CLEAR)
-        if larger > limit and (is_steep or len(self._rates) == _REST_WINDOWS):
+        # The first climb goes on while it gains at all: a rest below the knee is much of a short job.
+        if larger > limit and (not self.has_levelled or is_steep or len(self._rates) == _REST_WINDOWS):
             return self._step_up(here, larger)
         self.has_levelled = True
         return limit
