@@ -22,7 +22,7 @@ from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_ro
 from tests.support.specs import linear_profile, write_spec
 from tests.support.waiting import wait_for
 
-ROWS, MOCK = 40_000, {"kind": "mock", "blockSize": 32}
+ROWS, MOCK = 100_000, {"kind": "mock", "blockSize": 32}
 FLEET_RATE = 775  # requests a second that a daily job needs of about 100 GPUs
 LIVE_S = 120
 
@@ -53,8 +53,9 @@ def throughput(folder):
             assert trimtab(*batch_arguments(up.url, folder)).returncode == 0
             ours.append(ROWS / (time.monotonic() - began_s))
             (folder / "out.jsonl").unlink()
+    turns = ", ".join(f"{mine / theirs:.2f}" for mine, theirs in zip(ours, bare, strict=True))
     print(
-        f"mock: batch {fmean(ours):.0f} rows/s, {fmean(ours) / fmean(bare):.2f}x a bare loop "
+        f"mock: batch {fmean(ours):.0f} rows/s, {fmean(ours) / fmean(bare):.2f}x a bare loop ({turns} by turn) "
         f"at its best concurrency of {best}, and {fmean(ours) / FLEET_RATE:.2f}x {FLEET_RATE} a second"
     )
 
