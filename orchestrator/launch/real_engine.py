@@ -21,6 +21,8 @@ _CPU_ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "UCX_TLS": "tcp,sm,self",
     "CUDA_VISIBLE_DEVICES": "",
+    # Even when eager, vLLM builds its sampler on first use: that stalls a request, or fails without a C++ compiler.
+    "TORCH_COMPILE_DISABLE": "1",
 }
 
 

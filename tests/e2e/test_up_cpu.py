@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
 DISK_CAP = 128 * 2**20
 KV_BYTES_PER_TOKEN = 46_080
+NO_COMPILER = {"CXX": "/bin/false"}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,8 @@ def folder(tmp_path_factory):
 def up(folder):
     spec = write_spec(
         folder,
-        engine=QUICK_CPU | {"stepTimeout": "60s"},
+        engine=QUICK_CPU
+        | {"stepTimeout": "60s", "env": NO_COMPILER | {"TORCHINDUCTOR_CACHE_DIR": str(folder / "built")}},
         targets={"ttft": "8s", "itl": "1s"},
         pools={"prefill": {"max": 1}},
         router={"migrationLimit": 0},
@@ -58,6 +60,11 @@ def test_the_openai_client_gets_a_true_streamed_answer(up):
     stream = client.chat.completions.create(model="m", messages=question, stream=True, temperature=0, max_tokens=20)
     pieces = [chunk.choices[0].delta.content or "" for chunk in stream]
     assert "Paris" in "".join(pieces) and len(pieces) > 3
+
+
+def test_sampling_and_log_probabilities_need_no_compiler(up):
+    answer = ask(up.url, "Name a colour.", 5, temperature=1, logprobs=True, top_logprobs=2)
+    assert answer.usage["completion_tokens"] == 5
 
 
 def test_kv_moves_over_nixl_and_decode_recomputes_no_prompt(up):
