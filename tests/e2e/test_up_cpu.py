@@ -19,7 +19,6 @@ pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
 DISK_CAP = 128 * 2**20
 KV_BYTES_PER_TOKEN = 46_080
-NO_COMPILER = {"CXX": "/bin/false"}
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +28,11 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def up(folder):
+    # Kernels that an earlier run built would hide the need for a compiler.
+    no_compiler = {"CXX": "/bin/false", "TORCHINDUCTOR_CACHE_DIR": str(folder / "built")}
     spec = write_spec(
         folder,
-        engine=QUICK_CPU
-        | {"stepTimeout": "60s", "env": NO_COMPILER | {"TORCHINDUCTOR_CACHE_DIR": str(folder / "built")}},
+        engine=QUICK_CPU | {"stepTimeout": "60s", "env": no_compiler},
         targets={"ttft": "8s", "itl": "1s"},
         pools={"prefill": {"max": 1}},
         router={"migrationLimit": 0},
