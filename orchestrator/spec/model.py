@@ -9,12 +9,11 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from orchestrator.pools import PoolKey, Role
 from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, RouterMode, RouterQueue
 from orchestrator.spec.gateway import Gateway
-from orchestrator.spec.kubernetes import Kubernetes, Pod
+from orchestrator.spec.kubernetes import Kubernetes
+from orchestrator.spec.pool import Pool as Pool
+from orchestrator.spec.pool import Pools as Pools
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
 from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share, Weight
-
-MOST_WORKERS = 10_000
-
 
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 
@@ -61,59 +60,6 @@ class Engine(Section):
             for field in small.keys() - self.model_fields_set:
                 setattr(self, field, small[field])
         return self
-
-
-class Pool(Section):
-    min: Annotated[Count, Field(le=MOST_WORKERS)] = 1
-    """Fewest workers."""
-    max: Annotated[Count, Field(le=MOST_WORKERS)] = 8
-    """Most workers. 2 on `cpu`."""
-    initial: Annotated[Count, Field(le=MOST_WORKERS)] | None = None
-    """Workers at the start. `min` if absent."""
-    gpus: Count = 1
-    """GPUs per worker, which is its tensor parallelism."""
-    memory: Bytes | None = None
-    """Host memory per worker. If absent, what the engine, the RAM tier and `sharedMemory` need."""
-    shared_memory: Bytes | None = None
-    """Size of `/dev/shm` per worker. 2Gi per GPU if absent."""
-    args: list[Text] = Field(default_factory=list)
-    """Extra vLLM arguments for this pool."""
-    env: Environment = Field(default_factory=dict)
-    """Extra environment for this pool."""
-    pod: Pod = Field(default_factory=Pod)
-    """Kubernetes only."""
-
-    @property
-    def initial_size(self) -> int:
-        return self.initial or self.min
-
-
-class Pools(Section):
-    encode: Pool | None = None
-    """Workers that turn images into visual tokens, for Qwen-VL models. Left out on `mock` and in a replay."""
-    prefill: Pool | None = None
-    """Workers that read prompts."""
-    decode: Pool | None = None
-    """Workers that write answers."""
-    aggregated: Pool | None = None
-    """Workers that do both, instead of the other two pools."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named_is_wanted(cls, data: Any) -> Any:
-        return {role: {} if pool is None else pool for role, pool in data.items()} if isinstance(data, dict) else data
-
-    @model_validator(mode="after")
-    def _split_or_aggregated(self) -> Self:
-        if not self.aggregated:
-            self.prefill = self.prefill or Pool()
-            self.decode = self.decode or Pool()
-        elif self.prefill or self.decode or self.encode:
-            raise ValueError("use either prefill and decode, or aggregated alone")
-        return self
-
-    def by_role(self) -> dict[Role, Pool]:
-        return {role: pool for role in Role if (pool := getattr(self, role))}
 
 
 class Router(Section):
