@@ -9,9 +9,18 @@ _WEIGHTS = ["*.safetensors", "*.py"]
 _OTHER_FORMATS = ["onnx/*", "original/*", "consolidated*"]
 
 
-def download(hub_id: str, *, with_weights: bool) -> str:
+def split_commit(source: str) -> tuple[str, str | None]:
+    """`ID@COMMIT` as the hub id and the commit, if it names one. A folder is left whole: its name may hold an `@`."""
+    if source.startswith(("/", ".", "~")):
+        return source, None
+    hub_id, _, commit = source.partition("@")
+    return hub_id, commit or None
+
+
+def download(source: str, *, with_weights: bool) -> str:
+    hub_id, commit = split_commit(source)
     patterns = _DESCRIPTION + _WEIGHTS if with_weights else _DESCRIPTION
-    return str(snapshot_download(hub_id, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS))
+    return str(snapshot_download(hub_id, revision=commit, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS))
 
 
 def folder_of(source: str) -> Path:
