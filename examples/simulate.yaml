@@ -11,4 +11,3 @@ models:
     simulated:
       gpu: l40s
       startup: 60s
-      tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct  # all that `up --engine mock` downloads

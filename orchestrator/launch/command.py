@@ -26,7 +26,7 @@ class Site:
     name: str
     model: Model
     namespace: str
-    model_path: str  # a folder or a hub id
+    model_path: str  # a folder, or a source for the worker to fetch
     address: str  # where the other processes reach this one
     discovery: Mapping[str, str]
     gateway: Gateway | None = None

@@ -49,6 +49,7 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
 
 def _mocker(site: Site, role: Role, shape: ModelShape | None, options: list[str], arguments: list[str]) -> list[str]:
     engine = simulated_engine(site.model, role, shape)
+    engine["max_model_len"] = site.model.engine.max_model_len or (shape.context_tokens if shape else None)
     description = json.dumps({"engine": engine, "dynamo": {"enable_local_indexer": True}})
     return entry_point(
         "mocker",

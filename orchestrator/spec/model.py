@@ -1,6 +1,6 @@
 """The spec's keys, their types and their defaults."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +14,7 @@ from orchestrator.spec.pool import Pool as Pool
 from orchestrator.spec.pool import Pools as Pools
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
 from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share, Weight
+from orchestrator.worker.download import MOCK_TOKENIZER
 
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 
@@ -133,7 +134,8 @@ class Simulated(Section):
     startup: Seconds | None = None
     """How long a worker takes to start. If absent, no time on `mock`, and 90 s in a replay."""
     tokenizer: Source | None = None
-    """Another model, whose tokenizer `mock` uses, for one that is gated or out of reach. Set `maxModelLen` too."""
+    """A hub id or folder whose tokenizer `mock` uses. If absent, that of a `source` folder, or one that trimtab
+    makes."""
 
     @model_validator(mode="after")
     def _one_source_of_timings(self) -> Self:
@@ -147,7 +149,7 @@ ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@+-]*$", ma
 
 class Model(Section):
     source: Source
-    """Hub id or folder."""
+    """Hub id or folder. `ID@COMMIT` names a commit, a branch or a tag."""
     targets: Targets
     variant_of: str | None = None
     """Another model, under whose name this one answers."""
@@ -189,7 +191,23 @@ class Model(Section):
     @property
     def loaded_source(self) -> str:
         """The hub id or folder whose files the workers read."""
-        return (self.engine.kind is EngineKind.MOCK and self.simulated.tokenizer) or self.source
+        if self.engine.kind is not EngineKind.MOCK:
+            return self.source
+        return self.simulated.tokenizer or (self.source if self.folder else MOCK_TOKENIZER)
+
+    def part_sources(self) -> dict[str, str]:
+        """The hub ids or folders of the adapters and projectors that the workers load, by their keys in the spec."""
+        if self.engine.kind is EngineKind.MOCK:
+            return {}
+        parts = {"adapters": self.adapters, "vision.projectors": self.vision.projectors}
+        return {f"{key}.{name}": source for key, sources in parts.items() for name, source in sources.items()}
+
+    def with_part_sources(self, replacements: Mapping[str, str]) -> Self:
+        def replaced(sources: dict[str, str]) -> dict[str, str]:
+            return {name: replacements.get(source, source) for name, source in sources.items()}
+
+        vision = self.vision.model_copy(update={"projectors": replaced(self.vision.projectors)})
+        return self.model_copy(update={"adapters": replaced(self.adapters), "vision": vision})
 
     def cache_of(self, role: Role) -> Cache | None:
         return self.cache if role.prefills else None

@@ -9,15 +9,10 @@ import numpy as np
 from orchestrator.client import embedding_part
 from orchestrator.traffic.pictures import image_part, picture
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
+from orchestrator.worker.mock_tokenizer import COMMON_WORDS
 
 Messages = Callable[[Request], list[dict[str, Any]]]
 
-# Each is one token, with its leading space, in the common tokenizers.
-_WORDS = (  # noqa: SIM905
-    "the of and to in is that for it as with was on be at by this had not are but from or have an they which one you "
-    "were all we when there can more if out so up what about into than them only other new some time these two may "
-    "then do first any like now my such our over"
-).split()
 _ANSWER_WORDS = TRACE_BLOCK_TOKENS // 4
 
 
@@ -25,7 +20,7 @@ def _blocks(request: Request) -> list[list[str]]:
     blocks = []
     for index, start in enumerate(range(0, request.input_tokens, TRACE_BLOCK_TOKENS)):
         source = random.Random(request.block_ids[index]) if index < len(request.block_ids) else random
-        blocks.append(source.choices(_WORDS, k=min(TRACE_BLOCK_TOKENS, request.input_tokens - start)))
+        blocks.append(source.choices(COMMON_WORDS, k=min(TRACE_BLOCK_TOKENS, request.input_tokens - start)))
     return blocks
 
 

@@ -17,7 +17,7 @@ MOCK = {"kind": "mock"}
     [
         ({"engine": {"kind": "tpu"}}, 2, "engine.kind: should be 'mock', 'cpu' or 'gpu'"),
         ({"engine": MOCK, "source": "./absent"}, 2, "absent does not exist"),
-        ({"engine": MOCK, "source": "HuggingFaceTB/no-such-model"}, 2, "the hub did not give it"),
+        ({"engine": MOCK, "simulated": {"tokenizer": "org/absent"}}, 2, "the hub did not give org/absent"),
         ({"engine": {"kind": "gpu"}}, 1, "needs an NVIDIA GPU"),
         ({"engine": {"kind": "cpu"}, "cache": {"cpu": "100Ti"}}, 1, "of memory"),
     ],

@@ -1,3 +1,5 @@
+import itertools
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,9 +8,11 @@ import httpx
 import psutil
 import pytest
 
+from orchestrator.traffic.prompts import one_message
+from orchestrator.traffic.request import Request
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import marked_processes, running
-from tests.support.specs import SMALL_MODEL, linear_profile, offline_model, write_spec
+from tests.support.specs import CONFIG_8B, linear_profile, offline_model, shouting_tokenizer, write_spec
 from tests.support.waiting import wait_for
 
 MOCK = {"kind": "mock", "blockSize": 32}
@@ -31,6 +35,21 @@ def test_a_repeated_prompt_returns_to_the_worker_that_holds_it(shared):
     assert again["worker_id"]["prefill_worker_id"] != again["worker_id"]["decode_worker_id"]
     workers = {ask(shared.url, prompt).nvext["worker_id"]["prefill_worker_id"] for _ in range(8)}
     assert len(workers) == 1
+
+
+def test_a_generated_prompt_has_the_tokens_that_it_was_made_for_and_shares_its_blocks(shared):
+    def usage(*arguments):
+        return ask(shared.url, one_message(Request(0, *arguments))[0]["content"]).usage
+
+    template = usage(1, 1)["prompt_tokens"] - 1
+    assert usage(3 * 512, 1, (1, 2, 3))["prompt_tokens"] == template + 3 * 512
+    new_ids = itertools.count(4)
+    cached = shared.wait_for(lambda: usage(3 * 512, 1, (1, 2, next(new_ids)))["prompt_tokens_details"]["cached_tokens"])
+    assert cached == 2 * 512
+
+
+def test_every_token_of_an_answer_is_a_word(shared):
+    assert re.fullmatch("( [a-z]{4}){300}", ask(shared.url, "Grüße, 世界", 300).text)
 
 
 def test_the_histograms_have_an_edge_on_each_target(shared):
@@ -56,12 +75,21 @@ def test_a_worker_that_keeps_dying_restarts_with_back_off(shared):
 
 
 def test_two_deployments_share_a_machine_and_an_aggregated_one_serves_with_another_models_tokenizer(shared, tmp_path):
-    stand_in = {"source": offline_model(tmp_path), "simulated": {"tokenizer": SMALL_MODEL}}
+    stand_in = {"source": offline_model(tmp_path), "simulated": {"tokenizer": shouting_tokenizer(tmp_path)}}
     spec = write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}}, **stand_in)
     with running(spec) as other:
-        workers = ask(other.url, "hello").nvext["worker_id"]
+        answer = ask(other.url, "hello")
+        workers = answer.nvext["worker_id"]
+        assert answer.text.isupper()
         assert workers["prefill_worker_id"] == workers["decode_worker_id"]
         assert ask(shared.url, "hello").nvext["worker_id"]["decode_worker_id"] != workers["decode_worker_id"]
+
+
+def test_a_folder_without_a_tokenizer_is_served_with_its_context_length(tmp_path):
+    source = offline_model(tmp_path, CONFIG_8B | {"max_position_embeddings": 500})
+    with running(write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}}, source=source)) as up:
+        assert httpx.get(f"{up.url}/v1/models").json()["data"][0]["context_window"] == 500
+        assert ask(up.url, fresh_prompt(400)).text
 
 
 def test_ctrl_c_lets_a_running_stream_finish(tmp_path):

@@ -1,11 +1,9 @@
 import pytest
 
-from orchestrator.worker.download import download
 from tests.support.cluster.control_plane import ControlPlane
 from tests.support.cluster.network import cluster_network
 from tests.support.cluster.node import Node
 from tests.support.cluster.programs import build_images, cluster_programs
-from tests.support.specs import SMALL_MODEL
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +13,6 @@ def programs():
 
 @pytest.fixture(scope="session")
 def images(tmp_path_factory):
-    download(SMALL_MODEL, with_weights=False)
     return build_images(tmp_path_factory.mktemp("images"))
 
 

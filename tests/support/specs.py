@@ -7,6 +7,7 @@ import yaml
 
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.profile import save_profile
+from orchestrator.worker.mock_tokenizer import write_tokenizer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUICK_CPU = {"kind": "cpu", "dtype": "float32"}  # many CPUs only emulate bfloat16, several times as slowly
@@ -37,6 +38,18 @@ def offline_model(folder, config=CONFIG_8B):
     (folder / "model").mkdir(exist_ok=True)
     (folder / "model" / "config.json").write_text(json.dumps(config))
     return str(folder / "model")
+
+
+def shouting_tokenizer(folder):
+    """A tokenizer's folder that is told from trimtab's own by its answers, which are in capitals."""
+    made = write_tokenizer(folder)
+    tokenizer = json.loads((made / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    tokenizer["model"]["vocab"] = {
+        piece.upper() if 1000 <= index < 2000 else piece: index for piece, index in vocabulary.items()
+    }
+    (made / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return str(made)
 
 
 def load_offline(folder, top=None, **keys):

@@ -1,34 +1,47 @@
-"""A model's files, on this machine."""
+"""A model's files, on this machine. They are fetched once, so every worker loads the same, whatever the hub does."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import httpx
+from platformdirs import user_cache_path
 
 from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
-from orchestrator.worker.download import download
+from orchestrator.worker.download import MOCK_TOKENIZER, download, has_tokenizer, is_on_hub
+from orchestrator.worker.mock_tokenizer import write_tokenizer
 
 
 def model_folder(name: str, model: Model, say: Callable[[str], None]) -> Path:
-    source = model.loaded_source
-    place = f"models.{name}.{'source' if source == model.source else 'simulated.tokenizer'}"
-    folder = Path(source) if source.startswith("/") else _download(place, source, model.engine.kind, say)
-    if not (folder / "config.json").is_file():
-        problem = "has no config.json" if folder.is_dir() else "does not exist"
-        raise InputError(f"{place}: {folder} {problem}; name a model's folder or a hub id")
-    return folder
+    source, is_mock = model.loaded_source, model.engine.kind is EngineKind.MOCK
+    if source != MOCK_TOKENIZER:
+        place = f"models.{name}.{'source' if source == model.source else 'simulated.tokenizer'}"
+        folder = _download(place, source, say, with_weights=not is_mock) if is_on_hub(source) else Path(source)
+        if not (folder / "config.json").is_file():
+            problem = "has no config.json" if folder.is_dir() else "does not exist"
+            raise InputError(f"{place}: {folder} {problem}; name a model's folder or a hub id")
+        if not is_mock or model.simulated.tokenizer or has_tokenizer(folder):
+            return folder
+    return write_tokenizer(user_cache_path("trimtab"))
 
 
-def _download(place: str, hub_id: str, kind: EngineKind, say: Callable[[str], None]) -> Path:
-    is_mock = kind is EngineKind.MOCK
-    say(f"Fetching {'the tokenizer of ' if is_mock else ''}{hub_id}")
+def with_local_parts(name: str, model: Model, say: Callable[[str], None]) -> Model:
+    """The model, with folders in place of its adapters' and projectors' hub ids."""
+    folders = {
+        source: str(_download(f"models.{name}.{key}", source, say, with_weights=True))
+        for key, source in model.part_sources().items()
+        if is_on_hub(source)
+    }
+    return model.with_part_sources(folders)
+
+
+def _download(place: str, source: str, say: Callable[[str], None], *, with_weights: bool) -> Path:
+    say(f"Fetching {'' if with_weights else 'the tokenizer of '}{source}")
     try:
-        return Path(download(hub_id, with_weights=not is_mock))
+        return Path(download(source, with_weights=with_weights))
     except (OSError, ValueError, httpx.HTTPError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
-            f"{place}: {hub_id} is not a folder, and the hub did not give it ({cause}). "
-            f"Check the name; a gated model needs HF_TOKEN{', or on mock simulated.tokenizer' if is_mock else ''}."
+            f"{place}: {source} is not a folder, and {cause}. Check the name; a gated model needs HF_TOKEN."
         ) from None

@@ -11,7 +11,7 @@ from platformdirs import user_log_path
 
 from orchestrator.backends.local.engine_env import engine_python, envoy_program, given_python
 from orchestrator.backends.local.host import LOOPBACK, Host, available_memory, claim_free_port, claim_port, find_gpus
-from orchestrator.backends.local.model_files import model_folder
+from orchestrator.backends.local.model_files import model_folder, with_local_parts
 from orchestrator.backends.local.preflight import fit_to_host
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.spec.choices import EngineKind
@@ -41,7 +41,7 @@ class Options:
 @dataclass(frozen=True)
 class Setup:
     checked: CheckedSpec
-    spec: Spec  # fitted to this machine
+    spec: Spec  # fitted to this machine, and to the files on it
     host: Host
     listen_host: str
     port: int
@@ -71,11 +71,12 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
         host = Host(find_gpus() if EngineKind.GPU in kinds else [], available_memory())
         spec = fit_to_host(checked, host, say)
         folders = {name: model_folder(name, model, say) for name, model in models.items()}
+        local = {name: with_local_parts(name, model, say) for name, model in models.items()}
         pythons = {kind: given or engine_python(kind, say) for kind in kinds}
         envoy = envoy_program(say) if spec.gateway else None
         yield Setup(
             checked=checked,
-            spec=spec,
+            spec=spec.model_copy(update={"models": local}),
             host=host,
             listen_host=options.host,
             port=port,

@@ -11,7 +11,6 @@ import time
 from contextlib import suppress
 
 import httpx
-from huggingface_hub.constants import HF_HUB_CACHE
 
 from tests.support.cluster.control_plane import PORT
 from tests.support.cluster.network import NODE_IP, enter_pod_network
@@ -107,11 +106,14 @@ class PodProcess(threading.Thread):
             "HOME": str(self.folder),
             "KUBERNETES_SERVICE_HOST": NODE_IP,
             "KUBERNETES_SERVICE_PORT": str(PORT),
-            "HF_HUB_OFFLINE": "1",  # a pod has no way out, so the machine's cache stands in for the hub
-            "HF_HUB_CACHE": HF_HUB_CACHE,
             **{variable["name"]: self._value(variable) for variable in self.container.get("env", ())},
         }
         mounts = [f"mount --bind {self.folder}/run /run", f"mount --bind {self.node.hosts} /etc/hosts"]
+        for mount in self.container.get("volumeMounts", ()):
+            if mount["mountPath"].startswith("/var/cache/"):  # each pod begins with empty caches of its own
+                (self.folder / mount["mountPath"].lstrip("/")).mkdir(parents=True, exist_ok=True)
+        if (self.folder / "var/cache").exists():
+            mounts.append(f"mount --bind {self.folder}/var/cache /var/cache")
         if self.container.get("securityContext", {}).get("readOnlyRootFilesystem"):
             mounts.append("mount -o remount,bind,ro /")
         command = shlex.join(
