@@ -10,9 +10,10 @@ from typing import Any
 from orchestrator.backends.base import Situation
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import Api, ApiError
+from orchestrator.backends.kubernetes.commits import CommitFinder
 from orchestrator.backends.kubernetes.lease import Lease
 from orchestrator.backends.kubernetes.mirror import Mirror
-from orchestrator.backends.kubernetes.objects import Blueprint
+from orchestrator.backends.kubernetes.objects import Blueprint, model_objects
 from orchestrator.backends.kubernetes.parts import bare_object
 from orchestrator.backends.kubernetes.pools import carry_out, serving_of, side_of
 from orchestrator.backends.kubernetes.revisions import GPUS, Revision, gather
@@ -39,6 +40,7 @@ class KubernetesBackend:
         self._specs = Specs(api, release)
         blank = bare_object(release, "coordination.k8s.io/v1", "Lease", release.own("leader"), release.labels())
         self.lease = Lease(api, self._writer.owned(blank), pod_name)
+        self._commits = CommitFinder()
         self._running: dict[str, dict[str, Revision]] = {}
         self._stuck: dict[str, str | None] = {}
         self._told: str | None = None
@@ -53,6 +55,9 @@ class KubernetesBackend:
             troubles = (group.trouble() for revision in revisions.values() for group in revision.values())
             if trouble := self._stuck.get(name) or next(filter(None, troubles), None):
                 problems[f"model {name}"] = trouble
+            newest = revisions.get(objects.revision, {})
+            if loose := self._commits.problem(objects.revision, newest, blueprint.spec.models[name]):
+                problems[f"source of {name}"] = loose
         return Situation(
             blueprint.spec, fleet, self._state().get("controller"), problems, self.lease.is_held, self._is_settled()
         )
@@ -95,8 +100,14 @@ class KubernetesBackend:
         raise TrimtabError(self._specs.problem)
 
     async def _resize_model(self, blueprint: Blueprint, name: str, decision: Decision, free_gpus: float) -> float:
-        objects, pools = blueprint.models[name], blueprint.spec.models[name].pools.by_role()
-        revisions = self._running[objects.base]
+        objects, model = blueprint.models[name], blueprint.spec.models[name]
+        revisions, pools = self._running[objects.base], model.pools.by_role()
+        commits = await asyncio.to_thread(
+            self._commits.commits_of, objects.revision, revisions[objects.revision], model
+        )
+        if commits is None:
+            return free_gpus
+        objects = model_objects(self._release, blueprint.spec, name, commits)
         wanted = {key.role: pool.desired for key, pool in decision.items() if key.model == name}
         olds = [
             revision

@@ -1,5 +1,7 @@
 """The objects that a spec asks for. No I/O."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from orchestrator.backends.kubernetes.gateway import gateway_objects
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
 from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
 from orchestrator.backends.kubernetes.pods import DISCOVERY, HTTP_PORT, POD_IP, PORTS, frontend_pod, worker_pod
+from orchestrator.backends.kubernetes.revisions import COMMITS
 from orchestrator.errors import InputError
 from orchestrator.launch.command import Site
 from orchestrator.spec.choices import EngineKind
@@ -31,13 +34,17 @@ class ModelObjects:
         return [*self.others, *self.deployments.values()]
 
 
-def model_objects(release: Release, spec: Spec, name: str) -> ModelObjects:
+def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str, str] | None = None) -> ModelObjects:
+    """`commits` replace the sources in the pods, and leave the revision as it is."""
     model, settings, base = spec.models[name], spec.kubernetes, release.base(name)
     pools = model.pools.by_role()
     site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway)
     # Any change to any worker makes a new revision of all pools, so that old and new workers never pair.
     revision = names.digest([worker_pod(release, site, role, settings) for role in pools])
     site = replace(site, namespace=names.dynamo_namespace(base, revision))
+    if commits:
+        source = commits.get(site.model_path, site.model_path)
+        site = replace(site, model=model.with_part_sources(commits), model_path=source)
     templates = {
         role.value: (worker_pod(release, site, role, settings), pool.initial_size) for role, pool in pools.items()
     }
@@ -53,6 +60,8 @@ def model_objects(release: Release, spec: Spec, name: str) -> ModelObjects:
         )
         for component, template in templates.items()
     }
+    for body in deployments.values() if commits else ():
+        body["metadata"]["annotations"] = {COMMITS: json.dumps(commits, sort_keys=True)}
     discovery = service(release, f"{base}-discovery", release.labels(base), "system", PORTS.system)
     discovery["metadata"]["labels"] |= _DISCOVERABLE
     discovery["spec"]["clusterIP"] = "None"

@@ -8,7 +8,7 @@ from orchestrator.backends.kubernetes import names
 from orchestrator.pools import WorkerCounts
 from orchestrator.spec.kubernetes import Native
 
-GPUS, WANTED = "trimtab.dev/gpus", "trimtab.dev/wanted"
+GPUS, WANTED, COMMITS = "trimtab.dev/gpus", "trimtab.dev/wanted", "trimtab.dev/commits"
 
 
 @dataclass

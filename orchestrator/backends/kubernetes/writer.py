@@ -34,7 +34,11 @@ class Writer:
             self.adjust(kind, seen, replicas, annotations or {})
             return
         body = self.owned(body)
-        body["metadata"]["annotations"] = {_APPLIED: stamp, **(annotations or {})}
+        body["metadata"]["annotations"] = {
+            **body["metadata"].get("annotations", {}),
+            _APPLIED: stamp,
+            **(annotations or {}),
+        }
         if replicas is not None:
             body["spec"]["replicas"] = replicas
         self._mirrors[kind].remember(self._api.apply(body))
