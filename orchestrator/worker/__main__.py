@@ -16,6 +16,7 @@ from .cache_server import cache_server
 from .disk_slot import DiskSlot
 from .download import download
 from .drain import Drain
+from .gpu.checks import set_up_or_exit, uses_gpus
 from .heartbeat import Heartbeat
 
 
@@ -71,6 +72,8 @@ def main() -> None:
     split = sys.argv.index("--")
     options = parse_options(sys.argv[1:split])
     sys.argv[1:] = [*sys.argv[split + 1 :], *map(_as_file_argument, options.file)]
+    if options.program == "vllm" and uses_gpus(os.environ):
+        set_up_or_exit(__package__)
     if options.fetch:
         folder = download(options.fetch, with_weights=options.program == "vllm")
         places = {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}

@@ -5,6 +5,7 @@ import http.server
 import json
 import socket
 import threading
+from itertools import islice
 from urllib.parse import parse_qs, urlsplit
 
 from .cache_api import ask_cache
@@ -27,13 +28,14 @@ class CacheEndpoint:
 
     def leave_to_disk(self, newer_s: float) -> bytes:
         """Drops from RAM what the disk has stored this recently, so that its next use must read it back."""
-        from lmcache.v1.distributed.key_codec import decode_fs_filename  # private, and slow to import
+        # Private, and slow to import. It gives None for a file that is no finished chunk.
+        from lmcache.v1.distributed.l2_adapters.fs_l2_adapter import _filename_to_object_key
 
-        names = [name for name in (self._slot.newer_than(newer_s) if self._slot else ()) if name.endswith(".data")]
+        stored = filter(None, map(_filename_to_object_key, self._slot.newer_than(newer_s) if self._slot else ()))
         fields = ("model_name", "kv_rank", "object_group_id", "cache_salt")
         keys = [
             {"chunk_hash_hex": key.chunk_hash.hex(), **{field: getattr(key, field) for field in fields}}
-            for key in map(decode_fs_filename, names[:_MOST_KEYS])
+            for key in islice(stored, _MOST_KEYS)
         ]
         return ask_cache(self._admin_port, "DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +16,7 @@ from orchestrator.spec.choices import DiskVolume, EngineKind
 from orchestrator.spec.kubernetes import Kubernetes, Native, Pod
 from orchestrator.spec.model import Disk
 from orchestrator.spec.sizing import offload_tiers, worker_memory
+from orchestrator.worker.gpu.caches import COMPILE_CACHE
 
 POD_IP = "<the pod's address>"
 DISCOVERY = {"DYN_DISCOVERY_BACKEND": "kubernetes"}
@@ -43,7 +44,10 @@ class Workload:
 def worker_pod(release: Release, site: Site, role: Role, settings: Kubernetes) -> Native:
     model, pool = site.model, site.model.pools.by_role()[role]
     health = {"httpGet": {"path": "/health", "port": PORTS.system}, "timeoutSeconds": 5}
-    container = _dynamo_container(site, worker_command(site, role, PORTS), settings) | {
+    command = worker_command(site, role, PORTS)
+    if model.engine.kind is EngineKind.GPU:  # what keeps a model between pods keeps its compiled kernels too
+        command = replace(command, environment={COMPILE_CACHE: f"{_MODELS}/compiled", **command.environment})
+    container = _dynamo_container(site, command, settings) | {
         "ports": [{"name": "system", "containerPort": PORTS.system}],
         "startupProbe": health | _probe_for(settings.startup_timeout),
         "readinessProbe": health | {"periodSeconds": _PROBE_S, "failureThreshold": 5},

@@ -36,13 +36,26 @@ _NOT_INHERITED = (
 )
 
 
+def copy_worker_package(scratch: Path) -> None:
+    shutil.copytree(Path(orchestrator.worker.__file__).parent, scratch / "path" / WORKER_PACKAGE)
+
+
+def engine_environment(python: Path, scratch: Path, settings: Mapping[str, str]) -> dict[str, str]:
+    """For a process of the engine's Python, which finds the worker package that was copied to `scratch`."""
+    environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    environment["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])  # vLLM runs its own ninja
+    environment |= settings
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(scratch / "path"), environment.get("PYTHONPATH")]))
+    return environment
+
+
 class Programs:
     def __init__(self, scratch: Path, pythons: Mapping[EngineKind, Path], probes: Probes) -> None:
         self.socket = scratch / "supervisor.sock"
         self._xds_socket = scratch / "xds.sock"
         self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery")}
         self._scratch, self._pythons, self._probes = scratch, pythons, probes
-        shutil.copytree(Path(orchestrator.worker.__file__).parent, scratch / "path" / WORKER_PACKAGE)
+        copy_worker_package(scratch)
 
     def frontend(self, site: Site, host: str, port: int, url: str) -> Program:
         return self._in_engine(site, frontend_command(site, host, port), url, {})
@@ -71,11 +84,7 @@ class Programs:
 
     def _in_engine(self, site: Site, command: Command, url: str, extra: dict[str, str]) -> Program:
         python = self._pythons[site.model.engine.kind]
-        environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        environment["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])  # vLLM runs its own ninja
-        environment |= {**command.environment, **extra}
-        paths = [str(self._scratch / "path"), environment.get("PYTHONPATH")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        environment = engine_environment(python, self._scratch, {**command.environment, **extra})
         timeout_s = UNREGISTER_GRACE_S + site.model.engine.drain_timeout + _EXIT_S
         return Program(
             [str(python), "-P", *command.arguments],
