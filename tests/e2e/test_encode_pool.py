@@ -52,6 +52,7 @@ def test_three_pools_match_transformers(up, folder):
     assert logprobs(up, unseen_picture(1)) != expected
 
 
+@pytest.mark.cpu_only
 def test_the_encode_pool_grows_under_a_burst_of_images(up):
     enough, seeds = threading.Event(), count()
 

@@ -10,6 +10,7 @@ import openai
 import psutil
 import pytest
 
+from tests.support import gpus
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.load import errors, load
@@ -32,7 +33,7 @@ def up(folder):
     no_compiler = {"CXX": "/bin/false", "TORCHINDUCTOR_CACHE_DIR": str(folder / "built")}
     spec = write_spec(
         folder,
-        engine=QUICK_CPU | {"stepTimeout": "60s", "env": no_compiler},
+        engine=QUICK_CPU | {"stepTimeout": "60s", "env": {} if gpus.in_use else no_compiler},
         targets={"ttft": "8s", "itl": "1s"},
         pools={"prefill": {"max": 1}},
         router={"migrationLimit": 0},
@@ -143,6 +144,7 @@ def test_a_worker_whose_cache_server_dies_is_replaced_with_its_disk_tier_whole_a
     write_more_than_the_cap()
 
 
+@pytest.mark.cpu_only
 def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up):
     enough = threading.Event()
 

@@ -8,7 +8,7 @@ from tests.support.load import repeatedly
 from tests.support.sabotage import SabotagedEngine
 from tests.support.specs import QUICK_CPU, write_spec
 
-pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.cpu_only, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")

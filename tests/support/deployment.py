@@ -13,6 +13,8 @@ import httpx
 import psutil
 
 from orchestrator.control.api.client import ControlClient
+from orchestrator.pools import Role
+from tests.support import gpus
 from tests.support.client import ask
 from tests.support.waiting import wait_for
 
@@ -46,7 +48,9 @@ class Deployment:
         self.mark = uuid.uuid4().hex
         self.logs = spec.parent / f"logs-{self.mark[:6]}"
         self._output = spec.parent / f"up-{self.mark[:6]}.txt"
-        command = [*TRIMTAB, "up", str(spec), "--port=0", f"--logs={self.logs}", *arguments]
+        moved = gpus.in_use and gpus.move_to_gpus(spec)
+        self._on_gpus = bool(moved)
+        command = [*TRIMTAB, "up", str(moved or spec), "--port=0", f"--logs={self.logs}", *arguments]
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
                 command, env=os.environ | env | {_MARK: self.mark}, stdout=output, stderr=output
@@ -103,6 +107,9 @@ class Deployment:
         return self.url and re.search(r"The controller is at (\S+)", self.output())[1]
 
     def pin(self, **sizes):
+        if self._on_gpus:
+            others = [name for role in set(Role) - sizes.keys() for name in self.workers(role, None)]
+            gpus.skip_without(sum(sizes.values()) + len(others))
         ControlClient(self.controller).call("Pin", pools=sizes)
 
     def verify(self):
