@@ -1,11 +1,20 @@
 # From the checkout: docker build -f docker/controller.Dockerfile -t trimtab-controller:0.1.0 .
-FROM python:3.11-slim AS build
-RUN pip install uv
+ARG BASE=debian:bookworm-slim
+
+FROM $BASE AS python
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates python3 \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM python AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends python3-pip \
+    && pip install --quiet --target /opt/uv uv
 COPY . /source
 WORKDIR /source
-RUN UV_COMPILE_BYTECODE=1 sh docker/install-controller.sh /opt/trimtab
+RUN PATH=/opt/uv/bin:$PATH UV_COMPILE_BYTECODE=1 sh docker/install-controller.sh /opt/trimtab
 
-FROM python:3.11-slim
+FROM python
 COPY --from=build /opt/trimtab /opt/trimtab
 ENV PATH=/opt/trimtab/bin:$PATH
 USER 65532:65532

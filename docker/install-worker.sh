@@ -1,7 +1,5 @@
 #!/bin/sh
-# Installs an engine into a new environment. Run it from the checkout: install-worker.sh FOLDER gpu|cpu|mock
+# An engine and the worker package in one step. Run it from the checkout: install-worker.sh FOLDER gpu|cpu|mock
 set -eu
-pins=orchestrator/backends/local/engines
-uv venv --quiet --no-project --python python3 "$1"
-uv pip install --quiet --no-config --python "$1/bin/python" -r "$pins/$2.txt" --overrides "$pins/overrides.txt"
-cp -r orchestrator/worker "$("$1/bin/python" -c 'import site; print(site.getsitepackages()[0])')/trimtab_worker"
+sh docker/install-engine.sh "$1" "$2"
+sh docker/add-worker.sh "$1/bin/python"
