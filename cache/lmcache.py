@@ -17,8 +17,8 @@ class CachePorts:
     metrics: int
 
 
-def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool) -> list[str]:
-    """Arguments of `lmcache server`. The disk tier is the server's working directory."""
+def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool, ranks: int = 1) -> list[str]:
+    """Arguments of `lmcache server`, which `ranks` engine processes use. The disk tier is its working directory."""
     arguments = [
         f"--host={_HOST}",
         f"--port={ports.requests}",
@@ -31,6 +31,9 @@ def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool) -> list[s
         "--eviction-policy=LRU",
         f"--eviction-trigger-watermark={EVICTION_WATERMARK}",
         "--supported-transfer-mode=auto",
+        f"--max-workers={ranks}",  # with fewer threads, the ranks take turns to copy their KV
+        # Or a hybrid model's chunks would be stored with null blocks for what has left a layer's window.
+        "--separate-object-groups",
     ]
     if not on_gpu:
         arguments.append("--no-l1-use-lazy")  # lazy allocation pins memory through CUDA

@@ -17,7 +17,9 @@ def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     tiers, cache = offload_tiers(site.model, role), site.model.cache
     if not tiers or not cache:
         return []
-    server = lmcache.server_arguments(tiers, ports.cache, on_gpu=site.model.engine.kind is EngineKind.GPU)
+    pool, on_gpu = site.model.pools.by_role()[role], site.model.engine.kind is EngineKind.GPU
+    ranks = pool.gpus if on_gpu else pool.data_parallel
+    server = lmcache.server_arguments(tiers, ports.cache, on_gpu=on_gpu, ranks=ranks)
     options = [
         f"--cache-server={json.dumps(server)}",
         f"--cache-http-port={ports.cache_http}",

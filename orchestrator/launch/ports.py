@@ -1,12 +1,18 @@
 """The ports that one worker listens on."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields, replace
+from typing import Self
 
 from cache import lmcache
+from orchestrator.spec.gpus import MOST_GPUS_PER_NODE
+
+_PER_RANK = ("kv_events", "side_channel", "step_timings")  # each data-parallel rank adds its number to these
 
 
 @dataclass(frozen=True)
 class WorkerPorts:
+    """A worker owns a run of `PORTS_PER_WORKER` ports, which begins with these."""
+
     system: int  # /health and /metrics
     kv_events: int
     side_channel: int
@@ -19,3 +25,13 @@ class WorkerPorts:
     @property
     def cache(self) -> lmcache.CachePorts:
         return lmcache.CachePorts(self.cache_requests, self.cache_http, self.cache_metrics)
+
+    def for_ranks(self, ranks: int) -> Self:
+        """Several ranks would run into the next port, so theirs move to the rest of the run. The others stay."""
+        if ranks == 1:
+            return self
+        first_free = max(astuple(self)) + 1
+        return replace(self, **{name: first_free + index * ranks for index, name in enumerate(_PER_RANK)})
+
+
+PORTS_PER_WORKER = len(fields(WorkerPorts)) + len(_PER_RANK) * MOST_GPUS_PER_NODE

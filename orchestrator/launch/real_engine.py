@@ -27,9 +27,11 @@ _CPU_ENVIRONMENT = {
 
 
 def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
-    engine = site.model.engine
+    engine, pool = site.model.engine, site.model.pools.by_role()[role]
     on_gpu = engine.kind is EngineKind.GPU
-    devices = site.model.pools.by_role()[role].gpus if on_gpu else 1
+    tensor_parallel = pool.tensor_parallel if on_gpu else 1
+    devices = tensor_parallel * pool.data_parallel
+    ports = _with_room_for_ranks(ports, site.model)
     settings = {
         "model": site.model_path,
         "served-model-name": site.public_name,
@@ -38,7 +40,8 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "dtype": engine.dtype,
         "kv-cache-dtype": engine.kv_cache_dtype,
         "kv-cache-memory-bytes": engine.kv_cache_size and engine.kv_cache_size // devices,  # vLLM counts per GPU
-        "tensor-parallel-size": devices,
+        "tensor-parallel-size": tensor_parallel,
+        "data-parallel-size": pool.data_parallel if pool.data_parallel > 1 else None,
         "custom-jinja-template": site.model.chat_template,
         "dyn-tool-call-parser": site.model.tool_call_parser if role.decodes else None,
         # Guided JSON could otherwise go on with whitespace for ever.
@@ -52,7 +55,13 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         for flag, value in settings.items()
         if value is not None
     ]
+    if pool.expert_parallel:
+        arguments.append("--enable-expert-parallel")
     return [*arguments, "--enable-prefix-caching", *([] if on_gpu else _CPU_ARGUMENTS)]
+
+
+def _with_room_for_ranks(ports: WorkerPorts, model: Model) -> WorkerPorts:
+    return ports.for_ranks(max(pool.data_parallel for pool in model.pools.by_role().values()))
 
 
 def vision_settings(model: Model, role: Role) -> dict[str, Any]:
@@ -94,11 +103,13 @@ def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any]
 
 
 def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
+    ports = _with_room_for_ranks(ports, site.model)
     environment = {
         "VLLM_HOST_IP": site.address,
         "VLLM_NIXL_SIDE_CHANNEL_HOST": site.address,
         "VLLM_NIXL_SIDE_CHANNEL_PORT": str(ports.side_channel),
         "DYN_FORWARDPASS_METRIC_PORT": str(ports.step_timings),
+        "VLLM_SSM_CONV_STATE_LAYOUT": "DS",  # the only one in which NIXL can send the state of a Mamba layer
         "VLLM_NO_USAGE_STATS": "1",
         "LMCACHE_TRACK_USAGE": "false",
         "LMCACHE_DISABLE_BANNER": "1",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.backends.replay.replay import Replay
 from orchestrator.backends.replay.subject import Subject
-from orchestrator.launch.simulated import simulated_engine
+from orchestrator.launch.simulated import ranks_of, simulated_engine
 from orchestrator.planning.search import cheapest_split, smallest, typical_sizes
 from orchestrator.planning.trials import FixedTrials, Trial, all_cores, run_autoscaled, run_trial
 from orchestrator.pools import Role
@@ -58,16 +58,16 @@ def make_plan(subject: Subject, replay: Replay, *, shares_prefixes: bool, report
 
 
 def _both_forms(subject: Subject) -> tuple[Subject, Subject]:
-    pools = subject.model.pools.by_role()
+    pools = subject.stated.pools.by_role()
     if whole := pools.get(Role.AGGREGATED):
-        half = Pool(max=whole.max, gpus=whole.gpus)
-        return _with(subject, pools=Pools(prefill=half, decode=half)), subject
-    together = Pool.model_construct(max=sum(pool.max for pool in pools.values()), gpus=pools[Role.DECODE].gpus)
-    return subject, _with(subject, pools=Pools(aggregated=together))
+        half = _like(whole, whole.max)
+        return subject.changed(pools=Pools(prefill=half, decode=half)), subject
+    together = _like(pools[Role.DECODE], sum(pool.max for pool in pools.values()))
+    return subject, subject.changed(pools=Pools(aggregated=together))
 
 
-def _with(subject: Subject, **changes: object) -> Subject:
-    return replace(subject, model=subject.model.model_copy(update=changes))
+def _like(pool: Pool, max_workers: int) -> Pool:
+    return pool.model_copy(update={"min": 1, "max": max_workers, "initial": None})
 
 
 def _on(replay: Replay, subject: Subject) -> Replay:
@@ -95,9 +95,10 @@ def _variations(
     routing = "split, round-robin" if is_kv else "split, KV routing"
     variations = {routing: replace(replay, cluster=replace(replay.cluster, router=None if is_kv else {}))}
     if subject.model.cache and shares_prefixes:
-        variations["split, no RAM tier"] = _on(replay, _with(subject, cache=None))
+        variations["split, no RAM tier"] = _on(replay, subject.changed(cache=None))
     elif shares_prefixes:
         engine = replay.cluster.engines[Role.PREFILL]
-        size = _TRIAL_RAM_TIER * engine["num_gpu_blocks"] * engine["block_size"] * engine["kv_transfer_bytes_per_token"]
-        variations[f"split, {format_size(size)} RAM tier"] = _on(replay, _with(subject, cache=Cache(cpu=size)))
+        tokens = ranks_of(engine) * engine["num_gpu_blocks"] * engine["block_size"]
+        size = _TRIAL_RAM_TIER * tokens * engine["kv_transfer_bytes_per_token"]
+        variations[f"split, {format_size(size)} RAM tier"] = _on(replay, subject.changed(cache=Cache(cpu=size)))
     return variations

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
 
@@ -33,6 +33,7 @@ class Trial:
     requests: int
     failed: int
     gpus: Mapping[Role, int]  # per worker
+    layouts: Mapping[Role, Mapping[str, object]] = field(default_factory=dict)  # a worker's GPUs, in the spec's keys
 
 
 def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | None = None) -> Trial:
@@ -49,6 +50,7 @@ def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | 
         len(outcomes),
         sum(bool(outcome.error) for outcome in outcomes),
         {role: pool.gpus for role, pool in replay.model.pools.by_role().items()},
+        {role: pool.layout for role, pool in replay.model.pools.by_role().items()},
     )
 
 

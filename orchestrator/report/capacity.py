@@ -8,8 +8,12 @@ from rich.table import Table
 
 from orchestrator.pools import Role
 from orchestrator.report.tables import plain_table
+from orchestrator.spec.footprint import Footprint, gpu_of, is_on_gpus
+from orchestrator.spec.gpus import ASSUMED_GPU
 from orchestrator.spec.load import CheckedSpec
-from orchestrator.spec.sizing import ASSUMED_GPU_BYTES, offload_tiers, tier_sizes, worker_memory
+from orchestrator.spec.model import Model, Pool
+from orchestrator.spec.shape import ModelShape
+from orchestrator.spec.sizing import offload_tiers, tier_sizes, worker_memory
 from orchestrator.spec.units import format_size
 
 
@@ -22,6 +26,7 @@ def capacity(checked: CheckedSpec) -> dict[str, Any]:
                 "min": pool.min,
                 "max": pool.max,
                 "gpus": pool.gpus,
+                **_on_gpus(model, role, pool, shape),
                 "memory_bytes": worker_memory(model, role, shape),
                 "shared_memory_bytes": model.shared_memory_of(pool),
                 "storage_bytes": tiers.storage_bytes if (tiers := offload_tiers(model, role)) else 0,
@@ -33,19 +38,39 @@ def capacity(checked: CheckedSpec) -> dict[str, Any]:
     return models
 
 
+def _on_gpus(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> dict[str, Any]:
+    gpu, is_sized = gpu_of(model, pool), is_on_gpus(model) and role is not Role.ENCODE
+    weights = Footprint(model, pool, shape).weight_bytes_per_gpu if is_sized and shape and shape.is_weighed else None
+    return {
+        "gpu": None if gpu is ASSUMED_GPU else gpu.name,
+        "data_parallel": pool.data_parallel,
+        "expert_parallel": pool.expert_parallel,
+        "weight_bytes_per_gpu": weights,
+    }
+
+
 def capacity_tables(models: dict[str, Any]) -> Iterator[Table]:
     for name, model in models.items():
         title = f"{name}: {model['engine']} engine, blocks of {model['block_size']} tokens"
-        needs = plain_table("pool", "workers", "GPUs each", "memory", "of it /dev/shm", "disk", title=title)
+        columns = ("pool", "workers", "GPUs each", "weights per GPU", "memory", "of it /dev/shm", "disk")
+        needs = plain_table(*columns, title=title)
         tiers = plain_table("pool", "KV tier, per worker", "size", "tokens kept")
         for role, pool in model["pools"].items():
             sizes = (_size(pool[f"{kind}_bytes"]) for kind in ("memory", "shared_memory", "storage"))
-            needs.add_row(role, f"{pool['min']} to {pool['max']}", str(pool["gpus"]), *sizes)
+            needs.add_row(
+                role, f"{pool['min']} to {pool['max']}", _gpus(pool), _size(pool["weight_bytes_per_gpu"]), *sizes
+            )
             for tier in pool["tiers"]:
-                guess = f" (a guess, for GPUs of {format_size(ASSUMED_GPU_BYTES)})" if tier["estimated"] else ""
+                basis = "an estimate" if pool["gpu"] else f"a guess, assuming GPUs of {ASSUMED_GPU.name}"
+                guess = f" ({basis})" if tier["estimated"] else ""
                 tokens = "unknown" if tier["tokens"] is None else f"{tier['tokens']:,}"
                 tiers.add_row(role, tier["name"] + guess, _size(tier["bytes"]), tokens)
         yield from (needs, tiers)
+
+
+def _gpus(pool: dict[str, Any]) -> str:
+    ranks = f", {pool['data_parallel']} ranks" if pool["data_parallel"] > 1 else ""
+    return f"{pool['gpus']} {pool['gpu'] or ''}".strip() + ranks
 
 
 def _size(size_bytes: int | None) -> str:

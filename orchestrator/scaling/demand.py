@@ -1,4 +1,7 @@
-"""Load in workers: how many a pool needs at this moment, and what share of requests misses if it has fewer."""
+"""Load in workers: how many a pool needs at this moment, and what share of requests misses if it has fewer.
+
+A data-parallel rank has its own queue and steps, so each counts as a worker here. `PoolModel` converts.
+"""
 
 import math
 from abc import ABC, abstractmethod

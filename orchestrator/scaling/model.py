@@ -140,7 +140,8 @@ class ModelScaler:
         keep = max(wanted, self._shrink_to[role])
         is_calm = not any(pool.backlog for pool in self._pools.values()) and self._unbroken_s >= now.pace_s / 3
         # A worker that has not reported may be the busiest.
-        has_room = len(seen.pools[role].steps) >= workers.ready and pool.demand.workers <= min(keep, workers.ready)
+        all_reported = len(seen.pools[role].steps) >= workers.ready * seen.pools[role].ranks
+        has_room = all_reported and pool.load <= min(keep, workers.ready)
         if keep < current and is_calm and has_room:
             return PoolDecision(keep, Reason.SPARE, pool.describe_outlook())
         if pool.demand.out_of_reach:

@@ -10,7 +10,7 @@ TICK_S = 1.0  # between observations
 
 
 class Step(NamedTuple):
-    """A worker's latest engine step. All zero when it is idle."""
+    """The latest engine step of a worker, or of one of its data-parallel ranks. All zero when it is idle."""
 
     duration_s: float = 0.0
     prefill_tokens: int = 0  # computed in this step
@@ -24,11 +24,12 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class PoolObservation:
     workers: WorkerCounts
-    steps: Sequence[Step] = ()  # of ready workers only; one that has not reported is left out
-    kv_capacity_tokens: int | None = None  # per worker
-    most_requests: int | None = None  # that one worker runs at once
+    steps: Sequence[Step] = ()  # one for each rank of the ready workers; one that has not reported is left out
+    kv_capacity_tokens: int | None = None  # per rank
+    most_requests: int | None = None  # that one rank runs at once
     router_backlog: int = 0  # requests that the router holds back for this pool
     finished: float = 0  # requests since the last observation; encode only
+    ranks: int = 1  # data-parallel ranks per worker
 
     @property
     def backlog(self) -> int:

@@ -30,6 +30,8 @@ class PoolModel:
         self.demand = DEMANDS[role](targets)
         self.startup = Startup()
         self.headroom = 1.0
+        self.load = 0.0  # in workers
+        self._ranks = 1
         self.outlook = Outlook.certain(0)
         self.backlog = 0  # requests that wait for this pool
         self.missing = Fading()  # share of recent requests
@@ -40,18 +42,23 @@ class PoolModel:
 
     def observe(self, pool: PoolObservation, now: Moment) -> None:
         self.demand.observe(pool, now)
+        self._ranks = max(pool.ranks, 1)
+        self.load = self.demand.workers / self._ranks
         is_silent = not now.traffic.arrivals and not pool.backlog
-        self._forecast.observe(self.demand.workers, now.traffic.duration_s, now.pace_s, is_silent=is_silent)
-        self._unplanned.append((self.demand.workers, max(pool.workers.ready, 1), now.traffic.arrivals))
+        self._forecast.observe(self.load, now.traffic.duration_s, now.pace_s, is_silent=is_silent)
+        self._unplanned.append((self.load, max(pool.workers.ready, 1), now.traffic.arrivals))
 
     def plan(self, now: Moment, elapsed_s: float, misses: float, ahead_s: float) -> None:
         self._correct_headroom(now, elapsed_s, misses)
         self.outlook = self._forecast.outlook(now.time_s, ahead_s, now.pace_s)
 
+    def _miss_share(self, needed: Values, size: Values) -> Values:
+        return self.demand.miss_share(needed * self._ranks, size * self._ranks)
+
     def _correct_headroom(self, now: Moment, elapsed_s: float, misses: float) -> None:
         needed, ready, arrivals = np.array(self._unplanned).T
         self._unplanned.clear()
-        foreseen = float(self.demand.miss_share(needed * self.headroom, ready) @ arrivals)
+        foreseen = float(self._miss_share(needed * self.headroom, ready) @ arrivals)
         rates = zip((self._foreseen, self._measured, self._arrivals), (foreseen, misses, arrivals.sum()), strict=True)
         foreseen, measured, requests = (mean.follow(count / elapsed_s, elapsed_s, now.pace_s) for mean, count in rates)
         requests = max(requests, measured, 5 / now.pace_s)  # a few requests prove little
@@ -67,8 +74,9 @@ class PoolModel:
 
     def surge_size(self, requests_per_s: float, waiting: int, ready: int, ahead_s: float, pace_s: float) -> int:
         """Enough for requests at this rate, and to clear the queue that will stand when new workers are ready."""
-        load = requests_per_s * self.demand.seconds_per_request * self.headroom
-        left_s = waiting * self.demand.seconds_per_request + (load - ready) * ahead_s
+        worker_s = self.demand.seconds_per_request / self._ranks
+        load = requests_per_s * worker_s * self.headroom
+        left_s = waiting * worker_s + (load - ready) * ahead_s
         return math.ceil(_SURGE_MARGIN * load + max(left_s, 0) / (_CATCH_UP * pace_s))
 
     def options(self, bounds: Bounds, requests_per_s: float) -> Options:
@@ -80,7 +88,7 @@ class PoolModel:
         top = min(max(top, bounds.least), bounds.most)
         sizes = np.arange(bounds.least, top + 1)
         probed: Values = sizes if len(sizes) <= _MOST_OPTIONS else np.linspace(sizes[0], top, _MOST_OPTIONS)
-        shares = np.interp(sizes, probed, self.demand.miss_share(loads, probed[:, None]) @ self.outlook.shares)
+        shares = np.interp(sizes, probed, self._miss_share(loads, probed[:, None]) @ self.outlook.shares)
         # Attainment would allow a rare deep overload, but the requests that it holds up wait many times the target.
         deep = np.maximum(1 - probed[:, None] / np.maximum(loads, 1e-9), 0) ** 2 @ self.outlook.shares
         floor = max(floor, int(probed[min(np.count_nonzero(deep > _DEEP_OVERLOAD), len(probed) - 1)]))

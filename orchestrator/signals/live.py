@@ -11,6 +11,7 @@ from orchestrator.pools import Role, Serving
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
 from orchestrator.signals.encoders import EncoderSignals
 from orchestrator.signals.frontend import FrontendSignals
+from orchestrator.signals.hybrid import HybridCapacity
 from orchestrator.signals.pages import fetch
 from orchestrator.signals.workers import WorkerSignals
 from orchestrator.spec.goal import targets_of
@@ -24,6 +25,7 @@ class LiveSignals:
         self._frontends: dict[str, FrontendSignals] = {}
         self._encoders: dict[str, EncoderSignals] = {}
         self._workers: dict[str, WorkerSignals] = {}
+        self._hybrids: dict[str, HybridCapacity] = {}
 
     async def observe(self, fleet: Mapping[str, Serving], spec: Spec, now_s: float) -> Observation:
         await self._follow(fleet)
@@ -37,6 +39,7 @@ class LiveSignals:
     async def _follow(self, fleet: Mapping[str, Serving]) -> None:
         self._frontends = {name: self._frontends.get(name) or FrontendSignals(self._session) for name in fleet}
         self._encoders = {name: self._encoders.get(name) or EncoderSignals(self._session) for name in fleet}
+        self._hybrids = {name: hybrid for name, hybrid in self._hybrids.items() if name in fleet}
         paths = {
             role.endpoint(space)
             for model in fleet.values()
@@ -57,6 +60,8 @@ class LiveSignals:
         )
         if traffic and any(total(page, "dynamo_frontend_inflight_requests") for page in pages):
             traffic = replace(traffic, shares_workers=True)
+        if name not in self._hybrids or self._hybrids[name].model != model:
+            self._hybrids[name] = HybridCapacity(model)
         pools = {}
         for role, workers in serving.pools.items():
             pool = PoolObservation(workers, router_backlog=backlog[role])
@@ -65,5 +70,5 @@ class LiveSignals:
             else:
                 for namespace in serving.namespaces:
                     pool = self._workers[role.endpoint(namespace)].added_to(pool)
-            pools[role] = pool
+            pools[role] = self._hybrids[name].corrected(role, pool)
         return ModelObservation(pools, traffic)

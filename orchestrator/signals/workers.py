@@ -1,4 +1,4 @@
-"""Each worker's latest engine step and its limits, from Dynamo's event plane."""
+"""Each data-parallel rank's latest engine step and its limits, from Dynamo's event plane."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -50,7 +50,13 @@ class WorkerSignals:
             return replace(pool, steps=steps)
         limits = self._card["runtime_config"]
         capacity = (limits["total_kv_blocks"] or 0) * self._card["kv_cache_block_size"]
-        return replace(pool, steps=steps, kv_capacity_tokens=capacity or None, most_requests=limits["max_num_seqs"])
+        return replace(
+            pool,
+            steps=steps,
+            kv_capacity_tokens=capacity or None,
+            most_requests=limits["max_num_seqs"],
+            ranks=limits["data_parallel_size"],
+        )
 
     def close(self) -> None:
         self._subscriber.shutdown()

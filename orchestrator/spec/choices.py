@@ -3,6 +3,14 @@
 from enum import StrEnum
 from typing import Self
 
+TOOL_CALL_PARSERS = (
+    *("deepseek-v4", "deepseek_v3", "deepseek_v3_1", "deepseek_v3_2", "deepseek_v4", "deepseek_v41", "deepseekv4"),
+    *("default", "gemma-4", "gemma4", "glm45", "glm47", "harmony", "hermes", "inkling", "jamba", "kimi-k3", "kimi_k2"),
+    *("kimi_k25", "kimi_k3", "llama3_json", "minimax-m3", "minimax-m3-nom", "minimax_m2", "minimax_m3"),
+    *("minimax_m3_nom", "mistral", "muse", "muse_glimmer", "nemotron_deci", "nemotron_nano", "phi4", "pythonic"),
+    *("qwen25", "qwen3", "qwen3_coder"),
+)
+
 
 class Choice(StrEnum):
     """One of a few words, in any letter case."""

@@ -1,104 +1,135 @@
-"""`simulated.gpu`: a timing profile and a KV size from NVIDIA's measurements, in `aiconfigurator-core`."""
+"""A named GPU's timing profile and KV size, from NVIDIA's measurements in `aiconfigurator-core`."""
 
 import hashlib
-import json
 import logging
 import os
+import shutil
 from importlib.metadata import version
-from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import try_to_load_from_cache
 from platformdirs import user_cache_path
 
 from orchestrator.errors import InputError
+from orchestrator.spec.checkpoint.files import bundled_config, config_at, local_config
+from orchestrator.spec.engine_args import value_of
+from orchestrator.spec.footprint import gpu_of, names_a_gpu
+from orchestrator.spec.gpus import GPUS
 from orchestrator.spec.model import Model
+from orchestrator.spec.pool import Pool, TimedPool
 from orchestrator.spec.profile import save_profile
 from orchestrator.spec.shape import ModelShape
-from orchestrator.spec.sizing import kv_bytes_per_token
+from orchestrator.worker.download import split_commit
 
 _PACKAGE = "aiconfigurator_core"
 _BACKEND = "vllm"
 _STEP_TOKENS, _STEP_REQUESTS = 8192, 256  # the simulator's batch limits
 _LONGEST_PROMPT = 32_768
 
+Settings = dict[str, Any]  # how the package is told of one pool's workers
+
 
 def with_gpu_timings(name: str, model: Model) -> Model:
-    """The model with what `simulated.gpu` implies. Keys that the spec sets are kept."""
-    simulated = model.simulated
-    if not simulated.gpu:
+    """The model with what its pools' `gpu`, or `simulated.gpu`, implies. Keys that the spec sets are kept."""
+    simulated, pools = model.simulated, model.pools.by_role()
+    if simulated.profile or not names_a_gpu(model):
         return model
-    place = f"models.{name}.simulated.gpu"
+    keys = {role: f"pools.{role}.gpu" if pool.gpu else "simulated.gpu" for role, pool in pools.items()}
+    place = f"models.{name}.{min(keys.values())}"
     if not find_spec(_PACKAGE):
         raise InputError(f"{place}: this needs trimtab's `timings` extra. In the checkout: pip install '.[timings]'")
-    system = _system(place, simulated.gpu)
+    systems = {role: _system(f"models.{name}.{keys[role]}", model, pool) for role, pool in pools.items()}
     source, config = _configuration(place, model)
-    pools = model.pools.by_role()
-    reader = next(pool for role, pool in pools.items() if role.prefills)
-    writer = next(pool for role, pool in pools.items() if role.decodes)
+    reader = next(role for role in pools if role.prefills)
+    writer = next(role for role in pools if role.decodes)
     logging.getLogger(_PACKAGE).setLevel(logging.ERROR)
     try:
-        shape = ModelShape.from_config(json.loads(config.read_bytes()))
-        blocks = simulated.kv_blocks or _kv_blocks(source, system, model, writer.gpus)
-        if blocks < 2:
-            raise ValueError("its weights leave no room for KV; raise `gpus`")
-        profile = _profile(source, config, system, model, (reader.gpus, writer.gpus), blocks * model.engine.block_size)
+        shape = ModelShape.from_config(config_at(config))
+        settings = {role: _settings(model, pool, shape) | systems[role] for role, pool in pools.items()}
+        blocks = {role: _kv_blocks(source, model, pool, settings[role]) for role, pool in pools.items()}
+        profile = _profile(source, config, settings[reader], settings[writer], blocks[writer] * model.engine.block_size)
     except Exception as error:  # it has no common base for its errors
-        raise InputError(f"{place}: no timings for {model.source} on {system}: {str(error)[:300]}") from None
-    per_token = simulated.kv_bytes_per_token or kv_bytes_per_token(model, reader, shape)
-    found = {"gpu": None, "profile": profile, "kv_blocks": blocks, "kv_bytes_per_token": per_token}
-    return model.model_copy(update={"simulated": simulated.model_copy(update=found)})
+        gpus = " and ".join(dict.fromkeys(gpu_of(model, pool).name for pool in pools.values()))
+        fix = "Raise `gpus` if memory is short, or give your own timings as simulated.profile"
+        raise InputError(f"{place}: no timings for {model.source} on {gpus}: {str(error)[:300]}. {fix}") from None
+    timed = {role.value: _timed(pool, pool.gpu or simulated.gpu, blocks[role]) for role, pool in pools.items()}
+    found = simulated.model_copy(update={"gpu": None, "profile": profile})
+    return model.model_copy(update={"simulated": found, "pools": model.pools.model_copy(update=timed)})
 
 
-def _system(place: str, gpu: str) -> str:
-    data = Path(str(files(_PACKAGE))) / "systems" / "data"
-    known = sorted(folder.name for folder in data.iterdir() if (folder / "gemm" / _BACKEND).is_dir())
-    plain = gpu.strip().lower().replace("-", "_").replace(" ", "_")
-    if not (system := next((name for name in (plain, f"{plain}_sxm") if name in known), None)):
-        names = ", ".join(name.removesuffix("_sxm") for name in known)
-        raise InputError(f"{place}: there are no timings for {gpu!r:.40}; the GPUs are {names}")
-    return system
+def _timed(pool: Pool, gpu: str | None, blocks: int) -> TimedPool:
+    values: dict[str, Any] = vars(pool) | {"gpu": gpu, "kv_blocks_per_rank": blocks}
+    return TimedPool.model_construct(**values)
+
+
+def _system(place: str, model: Model, pool: Pool) -> Settings:
+    gpu = gpu_of(model, pool)
+    if not gpu.system:
+        known = ", ".join(name for name, other in GPUS.items() if other.system)
+        raise InputError(f"{place}: there are no timings for {gpu.name}; name one of {known}, or set simulated.profile")
+    return {"system": gpu.system}
 
 
 def _configuration(place: str, model: Model) -> tuple[str, Path]:
     """What to call the model so that the package does not ask the hub, and its config.json."""
-    if model.folder:
-        return model.source, model.folder / "config.json"
-    bundled = Path(str(files(_PACKAGE))) / "model_configs" / f"{model.source.replace('/', '--')}_config.json"
-    if bundled.is_file():
-        return model.source, bundled
-    if isinstance(cached := try_to_load_from_cache(model.source, "config.json"), str):
-        return str(Path(cached).parent), Path(cached)
-    raise InputError(
-        f"{place}: the config.json of {model.source} is needed; run `hf download {model.source} config.json`"
-    )
+    hub_id, commit = split_commit(model.source)
+    if bundled := bundled_config(model):
+        return offline_name(hub_id, bundled), bundled
+    if local := local_config(model):
+        return str(local.parent), local
+    command = f"hf download {hub_id} config.json" + (f" --revision {commit}" if commit else "")
+    raise InputError(f"{place}: the config.json of {model.source} is needed; run `{command}`")
 
 
-def _settings(model: Model, gpus: int) -> dict[str, Any]:
-    fp8 = {} if model.engine.kv_cache_dtype == "auto" else {"kvcache_quant_mode": "fp8"}
-    return {"tp_size": gpus, "moe_tp_size": gpus, "moe_ep_size": 1, **fp8}
+def offline_name(hub_id: str, bundled: Path) -> str:
+    """The package asks the hub even for some of the models that it bundles, unless it is given a folder."""
+    from aiconfigurator_core.sdk.common import DefaultHFModels
+
+    if hub_id in DefaultHFModels:
+        return hub_id
+    folder = user_cache_path("trimtab") / f"configs-{version(_PACKAGE)}" / hub_id
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in bundled.parent.glob(bundled.name.replace("config.json", "*")):
+        shutil.copyfile(path, folder / path.name.removeprefix(bundled.name.removesuffix("config.json")))
+    return str(folder)
 
 
-def _kv_blocks(source: str, system: str, model: Model, gpus: int) -> int:
+def _settings(model: Model, pool: Pool, shape: ModelShape) -> Settings:
+    ranks = pool.data_parallel if shape.experts else 1  # a dense model's ranks share nothing
+    devices = pool.tensor_parallel * ranks
+    settings: Settings = {"backend": _BACKEND, "tp_size": pool.tensor_parallel, "attention_dp_size": ranks}
+    settings["moe_tp_size"], settings["moe_ep_size"] = (1, devices) if pool.expert_parallel else (devices, 1)
+    if model.engine.kv_cache_dtype != "auto":
+        settings["kvcache_quant_mode"] = "fp8"
+    if not shape.quantization and (value_of(model.engine.args, "--quantization", "-q") or "").startswith("fp8"):
+        settings |= {"gemm_quant_mode": "fp8", "moe_quant_mode": "fp8"}
+    return settings
+
+
+def _kv_blocks(source: str, model: Model, pool: Pool, settings: Settings) -> int:
+    """Per rank."""
     from aiconfigurator_core.sdk.memory import estimate_num_gpu_blocks
 
+    if stated := model.simulated.kv_blocks:
+        return stated // pool.data_parallel
     limits = {"max_num_tokens": _STEP_TOKENS, "max_batch_size": _STEP_REQUESTS}
     memory = {"memory_fraction_kind": "of_total", "memory_fraction_value": 0.9}
-    options = {"scheduler_block_size": model.engine.block_size, **limits, **memory, **_settings(model, gpus)}
-    return int(estimate_num_gpu_blocks(source, system, _BACKEND, "current", **options))
+    options: Settings = settings | limits | memory | {"scheduler_block_size": model.engine.block_size}
+    if (blocks := int(estimate_num_gpu_blocks(source, backend_version="current", **options))) < 2:
+        raise ValueError("its weights leave no room for KV")
+    return blocks
 
 
-def _profile(source: str, config: Path, system: str, model: Model, gpus: tuple[int, int], kv_tokens: int) -> Path:
+def _profile(source: str, config: Path, reading: Settings, writing: Settings, kv_tokens: int) -> Path:
     from aiconfigurator_core.sdk.engine import EngineHandle
 
-    recipe = (config.read_text(), system, gpus, kv_tokens, model.engine.kv_cache_dtype, version(_PACKAGE))
+    recipe = (config_at(config), reading, writing, kv_tokens, version(_PACKAGE))
     digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
     path = user_cache_path("trimtab", ensure_exists=True) / f"profile-{digest}.npz"
     if not path.exists():
-        reader, writer = (EngineHandle.compile(source, system, _BACKEND, **_settings(model, count)) for count in gpus)
+        reader, writer = (EngineHandle.compile(source, **settings) for settings in (reading, writing))
         # The simulator takes each axis to be evenly spaced.
         prompts, contexts = np.linspace(1, _LONGEST_PROMPT, 129), np.linspace(64, _LONGEST_PROMPT, 129)
         held = np.linspace(0, kv_tokens, 48)

@@ -10,8 +10,9 @@ from pydantic_core import ErrorDetails
 from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.document import MOST_BYTES, Document, parse_document
+from orchestrator.spec.findings import Finding, Severity
 from orchestrator.spec.model import Spec
-from orchestrator.spec.rules import Finding, Severity, review
+from orchestrator.spec.rules import review
 from orchestrator.spec.shape import ModelShape, find_shape
 from orchestrator.spec.sizing import cpu_kv_cache_size
 

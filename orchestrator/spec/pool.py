@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from orchestrator.pools import Role
+from orchestrator.spec.gpus import GpuName
 from orchestrator.spec.kubernetes import Pod
 from orchestrator.spec.section import Count, Environment, Section, Text
 from orchestrator.spec.units import Bytes
@@ -19,8 +20,15 @@ class Pool(Section):
     """Most workers. 2 on `cpu`."""
     initial: Annotated[Count, Field(le=MOST_WORKERS)] | None = None
     """Workers at the start. `min` if absent."""
+    gpu: GpuName | None = None
+    """The GPU type, such as `l40s`, `h100` or `b200`, or its memory, such as `40Gi`. It sizes the model and picks
+    the simulated timings. If absent, `simulated.gpu`, or else 80 GB is assumed."""
     gpus: Count = 1
-    """GPUs per worker, which is its tensor parallelism."""
+    """GPUs per worker, all on one node. Tensor parallelism is `gpus` / `dataParallel`."""
+    data_parallel: Count = 1
+    """Ranks per worker. Each has its own requests, KV cache and copy of the weights, but they share the experts."""
+    expert_parallel: bool = False
+    """Give each GPU whole experts, instead of a slice of every expert."""
     memory: Bytes | None = None
     """Host memory per worker. If absent, what the engine, the RAM tier and `sharedMemory` need."""
     shared_memory: Bytes | None = None
@@ -33,8 +41,23 @@ class Pool(Section):
     """Kubernetes only."""
 
     @property
+    def layout(self) -> dict[str, Any]:
+        """The keys that describe a worker's GPUs, where they are not the defaults."""
+        return self.model_dump(include={"gpu", "gpus", "data_parallel", "expert_parallel"}, exclude_defaults=True)
+
+    @property
     def initial_size(self) -> int:
         return self.initial or self.min
+
+    @property
+    def tensor_parallel(self) -> int:
+        return max(self.gpus // self.data_parallel, 1)
+
+
+class TimedPool(Pool):
+    """A pool whose simulated GPUs have been looked up. No spec can state this."""
+
+    kv_blocks_per_rank: int
 
 
 class Pools(Section):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 _ONE_HASH = "every process must hash prefixes alike, so trimtab pins it"
 _WIRING = "trimtab wires it for each worker"
-_PER_GPU = "a worker's GPUs are its pool's `gpus`, used for tensor parallelism"
+_PER_GPU = "a worker is one node, whose GPUs are laid out by its pool's `gpus` and `dataParallel`"
 
 _OWNED = {
     "--block-size": "the router, engines and LMCache share one block size; set engine.blockSize",
@@ -22,7 +22,7 @@ _OWNED = {
     **dict.fromkeys(
         ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp", "--data-parallel-size", "-dp"], _PER_GPU
     ),
-    "CUDA_VISIBLE_DEVICES": _PER_GPU,
+    **dict.fromkeys(["--data-parallel-size-local", "-dpl", "--nnodes", "CUDA_VISIBLE_DEVICES"], _PER_GPU),
     **dict.fromkeys(
         [
             *("--kv-transfer-config", "--kv-events-config", "--disaggregation-mode", "--endpoint", "--namespace"),

@@ -1,42 +1,23 @@
 """The rules that span sections of the spec: what cannot work, and what would disappoint."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from enum import StrEnum
 
 from orchestrator.pools import Role
-from orchestrator.spec.choices import Compression, EngineKind
-from orchestrator.spec.document import KeyPath
+from orchestrator.spec.choices import TOOL_CALL_PARSERS, Compression, EngineKind
+from orchestrator.spec.findings import Finding, error, note, warning
+from orchestrator.spec.fit import review_fit
+from orchestrator.spec.footprint import Footprint, is_on_gpus, kv_value_bytes
+from orchestrator.spec.gpus import find_gpu
 from orchestrator.spec.model import Model, Pool, Spec
+from orchestrator.spec.parallelism import review_hybrid, review_layout, review_pairing
 from orchestrator.spec.reserved import forbidden
 from orchestrator.spec.shape import ModelShape
-from orchestrator.spec.sizing import kv_value_bytes, memory_parts, tier_sizes
+from orchestrator.spec.sizing import memory_parts, tier_sizes
 from orchestrator.spec.units import MIB, format_size
 
 _LEAST_SHARED_MEMORY = 256 * MIB
 _LEAST_TIER = MIB
 _BLOCK_MULTIPLE = {EngineKind.CPU: 32, EngineKind.GPU: 16, EngineKind.MOCK: 2}
-
-
-class Severity(StrEnum):
-    ERROR = "error"
-    WARNING = "warning"
-    NOTE = "note"
-
-
-@dataclass(frozen=True)
-class Finding:
-    severity: Severity
-    path: KeyPath
-    message: str
-
-
-def _error(message: str, *path: str) -> Finding:
-    return Finding(Severity.ERROR, path, message)
-
-
-def _warning(message: str, *path: str) -> Finding:
-    return Finding(Severity.WARNING, path, message)
 
 
 def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Finding]:
@@ -53,20 +34,20 @@ def _budget(spec: Spec) -> Iterator[Finding]:
     least = sum(pool.min * pool.gpus for _, pool in spec.pools())
     initial = sum(pool.initial_size * pool.gpus for _, pool in spec.pools())
     if budget and least > budget:
-        yield _error(f"the pools' minimums need {least} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
+        yield error(f"the pools' minimums need {least} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
     elif budget and initial > budget:
-        yield _error(f"the pools start on {initial} GPUs, but the budget is {budget}; lower an `initial`", "gpuBudget")
+        yield error(f"the pools start on {initial} GPUs, but the budget is {budget}; lower an `initial`", "gpuBudget")
 
 
 def _variants(spec: Spec) -> Iterator[Finding]:
     bases = [name for name, model in spec.models.items() if not model.variant_of]
     for name, model in spec.models.items():
         if model.variant_of and model.variant_of not in bases:
-            yield _error(f"name a model that is no variant itself: {', '.join(bases)}", "models", name, "variantOf")
+            yield error(f"name a model that is no variant itself: {', '.join(bases)}", "models", name, "variantOf")
         elif model.weight and not model.variant_of:
-            yield _error("only a variant has a weight; its base gets the rest", "models", name, "weight")
+            yield error("only a variant has a weight; its base gets the rest", "models", name, "weight")
         elif sum(other.weight for other in spec.models.values() if other.variant_of == name) > 1 + 1e-9:
-            yield _error("the weights of its variants add up to more than 100%", "models", name)
+            yield error("the weights of its variants add up to more than 100%", "models", name)
 
 
 def _adapters(spec: Spec) -> Iterator[Finding]:
@@ -74,95 +55,122 @@ def _adapters(spec: Spec) -> Iterator[Finding]:
     for name, model in spec.models.items():
         for adapter in model.adapters:
             if owners.setdefault(adapter, spec.public_name(name)) != spec.public_name(name):
-                yield _error("a model, or another model's adapter, has this name", "models", name, "adapters", adapter)
+                yield error("a model, or another model's adapter, has this name", "models", name, "adapters", adapter)
         base = spec.models.get(model.variant_of or name)
         if base and base.adapters.keys() != model.adapters.keys():
-            yield _error("a variant needs adapters of the same names as its base's", "models", name, "adapters")
+            yield error("a variant needs adapters of the same names as its base's", "models", name, "adapters")
 
 
 def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
-    if shape is None:
-        skipped = "cannot read the model's config.json, so the checks that need it are skipped"
-        yield Finding(Severity.NOTE, ("source",), skipped)
+    try:
+        if model.simulated.gpu:
+            find_gpu(model.simulated.gpu)
+    except ValueError as unknown:
+        yield error(str(unknown), "simulated", "gpu")
+        return
+    yield from _source(model, shape)
+    yield from _parser(model)
     yield from _engine(model, shape)
-    yield from _cache(model)
+    yield from _cache(model, shape)
+    yield from review_pairing(model, shape)
     for role, pool in model.pools.by_role().items():
         yield from _bounds(role, pool)
         yield from _devices(model, role, pool, shape)
         yield from _memory(model, role, pool, shape)
         yield from _tiers(model, role, shape)
         for section, message in forbidden(pool.args, pool.env, per_pool=True):
-            yield _error(message, "pools", role, section)
+            yield error(message, "pools", role, section)
+
+
+def _source(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
+    if shape is None:
+        yield note("cannot read the model's config.json, so the checks that need it are skipped", "source")
+        return
+    if not shape.is_weighed:
+        yield note(f"its quantization, {shape.quantization!r:.40}, is unknown, so the fit is not checked", "source")
+    if model.engine.kind is EngineKind.MOCK:
+        return
+    if shape.quantization == "bitsandbytes" and not model.engine.image:
+        yield warning("trimtab's vLLM has no bitsandbytes; use an engine.image that has, or AWQ or GPTQ", "source")
+    yield from review_hybrid(model, shape)
+
+
+def _parser(model: Model) -> Iterator[Finding]:
+    if model.tool_call_parser and model.tool_call_parser not in TOOL_CALL_PARSERS:
+        say = warning if model.engine.image else error  # another image may have a newer Dynamo
+        yield say(f"Dynamo has no such parser; it has {', '.join(TOOL_CALL_PARSERS)}", "toolCallParser")
 
 
 def _engine(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     engine = model.engine
     multiple = _BLOCK_MULTIPLE[engine.kind]
     if engine.block_size % multiple:
-        yield _error(f"must be a multiple of {multiple} on the {engine.kind} engine", "engine", "blockSize")
+        yield error(f"must be a multiple of {multiple} on the {engine.kind} engine", "engine", "blockSize")
     context = shape.context_tokens if shape and engine.kind is not EngineKind.MOCK else None
     # Extra arguments can stretch the context, with RoPE scaling for instance.
     if context and (engine.max_model_len or 0) > context and not (engine.args or engine.env):
-        yield _error(f"the model takes at most {context:,} tokens; set that or less", "engine", "maxModelLen")
+        yield error(f"the model takes at most {context:,} tokens; set that or less", "engine", "maxModelLen")
     for section, message in forbidden(engine.args, engine.env, per_pool=False):
-        yield _error(message, "engine", section)
+        yield error(message, "engine", section)
 
 
 def _bounds(role: Role, pool: Pool) -> Iterator[Finding]:
     if pool.min > pool.max:
-        yield _error(f"min ({pool.min}) is above max ({pool.max})", "pools", role, "min")
+        yield error(f"min ({pool.min}) is above max ({pool.max})", "pools", role, "min")
     elif not pool.min <= pool.initial_size <= pool.max:
-        yield _error(f"must lie between min ({pool.min}) and max ({pool.max})", "pools", role, "initial")
+        yield error(f"must lie between min ({pool.min}) and max ({pool.max})", "pools", role, "initial")
 
 
 def _devices(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> Iterator[Finding]:
-    if role is Role.ENCODE and pool.gpus > 1:
-        yield _error("an encode worker uses one GPU", "pools", role, "gpus")
-    elif model.engine.kind is EngineKind.GPU and shape and shape.attention_heads % pool.gpus:
-        yield _error(f"must divide the model's {shape.attention_heads} attention heads", "pools", role, "gpus")
+    if fault := next(review_layout(model, role, pool, shape), None):
+        yield fault
+    elif shape and shape.is_weighed and is_on_gpus(model) and role is not Role.ENCODE:
+        yield from review_fit(role, Footprint(model, pool, shape))
 
 
 def _memory(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> Iterator[Finding]:
     if pool.shared_memory and pool.shared_memory < _LEAST_SHARED_MEMORY:
         least = format_size(_LEAST_SHARED_MEMORY)
-        yield _error(f"vLLM's processes talk through /dev/shm; give it {least} or more", "pools", role, "sharedMemory")
+        yield error(f"vLLM's processes talk through /dev/shm; give it {least} or more", "pools", role, "sharedMemory")
     parts = memory_parts(model, role, shape)
     if pool.memory and pool.memory < sum(parts.values()):
         detail = ", ".join(f"{format_size(size)} for {part}" for part, size in parts.items())
         needs = f"a worker needs {format_size(sum(parts.values()))} ({detail})"
-        yield _error(f"{format_size(pool.memory)} is too little: {needs}", "pools", role, "memory")
+        yield error(f"{format_size(pool.memory)} is too little: {needs}", "pools", role, "memory")
 
 
-def _cache(model: Model) -> Iterator[Finding]:
+def _cache(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     if model.cache is None:
         return
     disk = model.cache.disk
     for size, path in [(model.cache.cpu, ["cpu"]), (disk.size if disk else None, ["disk", "size"])]:
         if size and size < _LEAST_TIER:
-            yield _error(f"{format_size(size)} is too small for a tier; give a unit, like {size}Gi", "cache", *path)
+            yield error(f"{format_size(size)} is too small for a tier; give a unit, like {size}Gi", "cache", *path)
     if disk and model.engine.kind is EngineKind.MOCK:
-        yield Finding(Severity.NOTE, ("cache", "disk"), "simulated workers have no disk tier")
+        yield note("simulated workers have no disk tier", "cache", "disk")
     if disk and disk.compression is Compression.FP8:
         where = ("cache", "disk", "compression")
-        if kv_value_bytes(model) == 1:
-            yield _error("the KV cache is fp8 already; remove this key", *where)
+        if kv_value_bytes(model, shape) == 1:
+            yield error("the KV cache is fp8 already; remove this key", *where)
         else:
-            yield _warning("fp8 is lossy: answers can change after a disk hit", *where)
+            yield warning("fp8 is lossy: answers can change after a disk hit", *where)
 
 
 def _tiers(model: Model, role: Role, shape: ModelShape | None) -> Iterator[Finding]:
     sizes = tier_sizes(model, role, shape)
-    longest = model.engine.max_model_len
-    own = sizes[0]
-    if model.engine.kv_cache_size and longest and own.tokens is not None and own.tokens < longest and role.prefills:
-        too_few = f"holds {own.tokens:,} tokens, less than one request of {longest:,}"
-        yield _error(f"{too_few}; raise it, or lower maxModelLen", "engine", "kvCacheSize")
+    on_gpu = model.engine.kind is EngineKind.GPU
+    longest = model.engine.max_model_len or (shape.context_tokens if shape and on_gpu else None)
+    ranks = model.pools.by_role()[role].data_parallel
+    own = None if sizes[0].tokens is None else sizes[0].tokens // ranks
+    if model.engine.kv_cache_size and longest and own is not None and own < longest and role is not Role.ENCODE:
+        too_few = f"holds {own:,} tokens on each {role} rank, less than one request of {longest:,}"
+        yield error(f"{too_few}; raise it, or lower maxModelLen", "engine", "kvCacheSize")
     for upper, lower, path in zip(sizes, sizes[1:], [("cpu",), ("disk", "size")], strict=False):
         if lower.tokens is not None and lower.tokens < model.engine.block_size:
-            yield _error(f"the {lower.name} tier cannot hold one block of KV; raise it", "cache", *path)
+            yield error(f"the {lower.name} tier cannot hold one block of KV; raise it", "cache", *path)
         elif lower.tokens and upper.tokens and lower.tokens <= upper.tokens:
             about = "about " if upper.estimated else ""
-            yield _warning(
+            yield warning(
                 f"the {lower.name} tier keeps {lower.tokens:,} tokens and the {upper.name} cache above it "
                 f"{about}{upper.tokens:,}, so it will rarely hold anything that is not there too; raise it",
                 *("cache", *path),

@@ -1,17 +1,18 @@
-"""What a model's `config.json` says about its memory."""
+"""What a model's files say about its memory."""
 
 import json
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
-import httpx
-from huggingface_hub import get_session, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
+from orchestrator.spec.checkpoint.architecture import parts_of
+from orchestrator.spec.checkpoint.config import Config
+from orchestrator.spec.checkpoint.files import local_config, read_config, stored_bytes
+from orchestrator.spec.checkpoint.layers import layers_of
+from orchestrator.spec.checkpoint.parts import KvCache, RecurrentState, Weight
+from orchestrator.spec.checkpoint.quantization import has_fp8_kv, quantized
+from orchestrator.spec.engine_args import value_of
 from orchestrator.spec.model import Model
-
-_HUB_TIMEOUT_S = 3
 
 
 @dataclass(frozen=True)
@@ -22,44 +23,68 @@ class ModelShape:
     kv_values_per_head: int  # per layer and token, keys and values together
     parameters: int  # an estimate
     context_tokens: int | None
+    # Left out, these describe a dense model in the engine's `dtype`, whose layers are all alike.
+    weights: tuple[Weight, ...] = ()
+    caches: tuple[KvCache, ...] = ()
+    states: tuple[RecurrentState, ...] = ()
+    experts: int = 0
+    is_latent: bool = False
+    has_fp8_kv: bool = False
+    quantization: str | None = None
+    is_weighed: bool = True  # False if the quantization is of an unknown kind, and the checkpoint is not at hand
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", self.weights or (Weight("model", self.parameters),))
+        alike = (KvCache(self.kv_heads, self.kv_values_per_head),) * self.layers
+        object.__setattr__(self, "caches", self.caches or alike)
 
     @classmethod
     def from_config(cls, outer: dict[str, Any]) -> "ModelShape":
-        config = outer | outer.get("text_config", {})
-        layers, hidden = int(config["num_hidden_layers"]), int(config["hidden_size"])
-        heads = int(config["num_attention_heads"])
-        head_size = int(config.get("head_dim") or hidden // heads)
-        kv_heads, kv_values = int(config.get("num_key_value_heads") or heads), 2 * head_size
-        if latent := config.get("kv_lora_rank"):  # latent attention keeps one compressed vector
-            kv_heads, kv_values = 1, latent + config.get("qk_rope_head_dim", 0)
-        experts = config.get("num_experts") or config.get("num_local_experts") or config.get("n_routed_experts") or 1
-        width = config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * hidden
-        per_layer = hidden * (2 * heads * head_size + kv_heads * kv_values + 3 * width * experts)
+        config = Config.of_language_model(outer)
+        parts = list(parts_of(config))
+        plain = [part for part in parts if isinstance(part, Weight) and part.parameters]
+        caches = tuple(part for part in parts if isinstance(part, KvCache))
+        weights = quantized(plain, config)
         return cls(
-            layers=layers,
-            attention_heads=heads,
-            kv_heads=kv_heads,
-            kv_values_per_head=kv_values,
-            parameters=layers * per_layer + 2 * hidden * config.get("vocab_size", 0),
-            context_tokens=config.get("max_position_embeddings"),
+            layers=len(layers_of(config)),
+            attention_heads=config.heads,
+            kv_heads=caches[0].heads,
+            kv_values_per_head=round(caches[0].values_per_head),
+            parameters=sum(weight.parameters for weight in plain),
+            context_tokens=config.context_tokens,
+            weights=tuple(weights or plain),
+            caches=caches,
+            states=tuple(part for part in parts if isinstance(part, RecurrentState)),
+            experts=config.experts,
+            is_latent=bool(config.get("kv_lora_rank") or config.get("compress_ratios")),
+            has_fp8_kv=has_fp8_kv(config),
+            quantization=(config.get("quantization_config") or {}).get("quant_method"),
+            is_weighed=weights is not None,
         )
+
+    def weight_bytes(self, value_bytes: int = 2) -> int:
+        return round(sum(weight.parameters * (weight.bits or 8 * value_bytes) for weight in self.weights) / 8)
 
 
 def find_shape(model: Model) -> ModelShape | None:
     """The model's shape, or None if its configuration is out of reach or of a kind that we cannot size."""
     try:
-        return ModelShape.from_config(json.loads(_read_config(model)))
-    except (OSError, httpx.HTTPError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError):
+        return _as_served(model, config) if (config := read_config(model)) else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, re.error):
         return None
 
 
-def _read_config(model: Model) -> bytes:
-    if model.folder:
-        return (model.folder / "config.json").read_bytes()
-    cached = try_to_load_from_cache(model.source, "config.json")
-    if isinstance(cached, str):
-        return Path(cached).read_bytes()
-    # One short attempt: the hub client's own download retries for half a minute when offline.
-    url = hf_hub_url(model.source, "config.json")
-    response = get_session().get(url, headers=build_hf_headers(), timeout=_HUB_TIMEOUT_S, follow_redirects=True)
-    return response.raise_for_status().content
+def _as_served(model: Model, config: dict[str, Any]) -> ModelShape:
+    stored = shape = ModelShape.from_config(config)
+    changes = json.loads(value_of(model.engine.args, "--hf-overrides") or "{}")
+    if (method := value_of(model.engine.args, "--quantization", "-q")) and not stored.quantization:
+        changes["quantization_config"] = {"quant_method": method}
+    if changes:
+        nested = {key: config[key] | value for key, value in changes.items() if isinstance(config.get(key), dict)}
+        shape = ModelShape.from_config(config | changes | nested)
+    if not (path := local_config(model)) or not (measured := stored_bytes(path.parent, stored.layers)):
+        return shape
+    # The checkpoint has the true size; the configuration still tells how it is spread over GPUs.
+    error = measured / stored.weight_bytes()
+    weights = tuple(replace(weight, parameters=round(weight.parameters * error)) for weight in shape.weights)
+    return replace(shape, weights=weights, is_weighed=shape.is_weighed or not stored.is_weighed)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from cache.tiers import Tiers
 from orchestrator.pools import Role
 from orchestrator.spec.choices import Compression, EngineKind
+from orchestrator.spec.footprint import Footprint, is_on_gpus, kv_value_bytes
 from orchestrator.spec.model import Model, Pool
 from orchestrator.spec.shape import ModelShape
 from orchestrator.spec.units import GIB, MIB
 
-ASSUMED_GPU_BYTES = 80 * GIB
-_VLLM_MEMORY_SHARE = 0.9
 _CACHE_SERVER_BYTES = 1 * GIB
 
 
@@ -22,26 +21,27 @@ class TierSize:
     estimated: bool = False
 
 
-def _value_bytes(model: Model) -> int:
-    return 4 if model.engine.dtype == "float32" else 2  # vLLM's `auto` serves even float32 checkpoints in 16 bits
-
-
-def kv_value_bytes(model: Model) -> int:
-    return _value_bytes(model) if model.engine.kv_cache_dtype == "auto" else 1
+def _sized_by(model: Model, pool: Pool, shape: ModelShape | None) -> Footprint | None:
+    is_stated = model.simulated.kv_bytes_per_token and model.engine.kind is EngineKind.MOCK
+    return Footprint(model, pool, shape) if shape and not is_stated else None
 
 
 def kv_bytes_per_token(model: Model, pool: Pool, shape: ModelShape | None) -> int | None:
-    """Summed over a worker's GPUs. With more GPUs than KV heads, each GPU keeps a copy of one head."""
-    stated = model.simulated.kv_bytes_per_token
-    if shape is None or (stated and model.engine.kind is EngineKind.MOCK):
-        return stated
-    return shape.layers * max(shape.kv_heads, pool.gpus) * shape.kv_values_per_head * kv_value_bytes(model)
+    """Summed over the GPUs of a data-parallel rank."""
+    footprint = _sized_by(model, pool, shape)
+    return footprint.kv_bytes_per_token if footprint else model.simulated.kv_bytes_per_token
+
+
+def offloaded_bytes_per_token(model: Model, pool: Pool, shape: ModelShape | None) -> int | None:
+    """Of latent attention's KV, which each GPU holds whole, LMCache stores one copy."""
+    return kv_bytes_per_token(model, Pool() if shape and shape.is_latent else pool, shape)
 
 
 def cpu_kv_cache_size(model: Model, shape: ModelShape | None) -> int:
-    """Small, but enough for the longest request and the block that vLLM keeps for itself."""
+    """Small, but enough on each rank for the longest request and the block that vLLM keeps for itself."""
     tokens = (model.engine.max_model_len or 0) + 2 * model.engine.block_size
-    return max(48 * MIB, tokens * (kv_bytes_per_token(model, Pool(), shape) or 0))
+    needed = Footprint(model, Pool(), shape).bytes_to_start(tokens) if shape else 0
+    return max(48 * MIB, needed) * max(pool.data_parallel for pool in model.pools.by_role().values())
 
 
 def offload_tiers(model: Model, role: Role) -> Tiers | None:
@@ -57,29 +57,36 @@ def offload_tiers(model: Model, role: Role) -> Tiers | None:
 
 
 def tier_sizes(model: Model, role: Role, shape: ModelShape | None) -> list[TierSize]:
-    """The engine's own cache first, then the offload tiers."""
+    """Per worker: the engine's own cache first, then the offload tiers."""
     pool = model.pools.by_role()[role]
-    per_token = kv_bytes_per_token(model, pool, shape)
-    sizes = [_engine_tier(model, pool, shape, per_token)]
+    sizes = [engine_tier(model, pool, shape)]
     if tiers := offload_tiers(model, role):
+        per_token = offloaded_bytes_per_token(model, pool, shape)
         sizes.append(TierSize("RAM", tiers.ram_bytes, tiers.ram_tokens(per_token) if per_token else None))
         if tiers.disk_bytes:
-            tokens = tiers.disk_tokens(per_token, kv_value_bytes(model)) if per_token else None
+            tokens = tiers.disk_tokens(per_token, kv_value_bytes(model, shape)) if per_token else None
             sizes.append(TierSize("disk", tiers.disk_bytes, tokens))
     return sizes
 
 
-def _engine_tier(model: Model, pool: Pool, shape: ModelShape | None, per_token: int | None) -> TierSize:
-    engine, blocks = model.engine, model.simulated.kv_blocks
+def engine_tier(model: Model, pool: Pool, shape: ModelShape | None, request_tokens: int | None = None) -> TierSize:
+    """Filled with requests of `request_tokens`, or else of the longest kind, as vLLM itself reports it."""
+    engine, ranks, blocks = model.engine, pool.data_parallel, model.simulated.kv_blocks
+    per_token = kv_bytes_per_token(model, pool, shape)
     if blocks and (engine.kind is EngineKind.MOCK or not engine.kv_cache_size):
         tokens = blocks * engine.block_size
         return TierSize("engine", tokens * per_token if per_token else None, tokens)
     size, estimated = engine.kv_cache_size, False
-    if size is None and shape and engine.kind is EngineKind.GPU:
-        free = int(ASSUMED_GPU_BYTES * _VLLM_MEMORY_SHARE) * pool.gpus - shape.parameters * _value_bytes(model)
-        size, estimated = (free, True) if free > 0 else (None, False)
-    held = size // per_token // engine.block_size * engine.block_size if size and per_token else None
-    return TierSize("engine", size, held, estimated)
+    if size is None and shape and shape.is_weighed and is_on_gpus(model):
+        free = Footprint(model, pool, shape).free_bytes
+        size, estimated = (free * ranks, True) if free > 0 else (None, False)
+    if not size or not per_token:
+        return TierSize("engine", size, None, estimated)
+    held = size // ranks // per_token
+    if footprint := _sized_by(model, pool, shape):
+        longest = footprint.longest_request
+        held = footprint.tokens_in(size // ranks, min(request_tokens or longest, longest))
+    return TierSize("engine", size, held // engine.block_size * engine.block_size * ranks, estimated)
 
 
 def memory_parts(model: Model, role: Role, shape: ModelShape | None = None) -> dict[str, int]:
@@ -88,10 +95,10 @@ def memory_parts(model: Model, role: Role, shape: ModelShape | None = None) -> d
     if model.engine.kind is EngineKind.MOCK:
         return {"the engine": 128 * MIB}
     if model.engine.kind is EngineKind.CPU:
-        weights = shape.parameters * _value_bytes(model) if shape else 0
-        engine = 3 * GIB + weights + (model.engine.kv_cache_size or 0)
+        weights = Footprint(model, pool, shape).weight_bytes_per_gpu if shape else 0
+        engine = 1 * GIB + (2 * GIB + weights) * pool.data_parallel + (model.engine.kv_cache_size or 0)
     else:
-        engine = 4 * GIB * (pool.gpus + 1)  # one process per GPU, and the scheduler
+        engine = 4 * GIB * (pool.gpus + pool.data_parallel)  # one process per GPU, and each rank's scheduler
     parts = {"the engine": engine, "/dev/shm": model.shared_memory_of(pool)}
     if cache := model.cache_of(role):
         parts |= {"the RAM tier": cache.cpu, "LMCache's server": _CACHE_SERVER_BYTES}

@@ -17,3 +17,14 @@ def test_a_missing_spec_exits_2_on_standard_error(tmp_path):
     run = trimtab("check", tmp_path / "absent.yaml")
     assert (run.returncode, run.stdout) == (2, "")
     assert "No such file" in run.stderr
+
+
+def test_check_sizes_a_named_gpu_without_the_timings_extra(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['aiconfigurator_core'] = None")
+    pools = {"prefill": {"gpu": "L40S", "gpus": 2}}
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), pools=pools)
+    run = trimtab("check", spec, "--json", env={"PYTHONPATH": str(tmp_path)})
+    prefill, decode = json.loads(run.stdout)["models"]["m"]["pools"].values()
+    assert (prefill["gpu"], decode["gpu"]) == ("l40s", None)
+    assert 2 * prefill["weight_bytes_per_gpu"] == decode["weight_bytes_per_gpu"] == 16_380_854_272
+    assert "assuming GPUs of 80 GB" in trimtab("check", spec).stdout

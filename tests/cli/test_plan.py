@@ -49,3 +49,10 @@ def test_plan_compares_three_ways_and_prints_lines_that_can_be_pasted(tmp_path):
 def test_plan_says_so_when_nothing_holds(tmp_path):
     text, result = plan(tmp_path, pools={"prefill": {"max": 1}, "decode": {"max": 1}})
     assert text.startswith("Nothing holds") and result["best"] is None
+
+
+def test_every_form_that_plan_tries_keeps_the_workers_ranks(tmp_path):
+    layout = {"gpus": 4, "dataParallel": 4}
+    _, result = plan(tmp_path, pools={"aggregated": layout | {"max": 3}}, targets={"ttft": "3s", "itl": "100ms"})
+    assert result["best"]["pools"]["prefill"] == 1  # one rank alone reads 2.4 of the 6 prompts a second
+    assert result["best"]["layouts"] == {"prefill": layout, "decode": layout}

@@ -5,9 +5,13 @@ import math
 import random
 import re
 
+import numpy as np
 import pytest
 
 from orchestrator.backends.replay.simulator import write_requests
+from orchestrator.backends.replay.subject import load_subject
+from orchestrator.launch.simulated import simulated_engine
+from orchestrator.pools import Role
 from orchestrator.traffic.request import Request
 from orchestrator.traffic.workloads import arrivals, conversations, independent
 from tests.support.deployment import trimtab
@@ -83,3 +87,43 @@ def test_an_unknown_gpu_is_refused_with_the_known_ones(tmp_path):
     spec = write_spec(tmp_path, source=offline_model(tmp_path), simulated={"gpu": "voodoo"})
     run = trimtab("simulate", spec, "--trace", tmp_path / "unread")
     assert run.returncode == 2 and "simulated.gpu" in run.stderr and "l40s" in run.stderr
+
+
+def test_each_pool_has_the_timings_and_the_kv_size_of_its_own_gpus(tmp_path):
+    def subject(**keys):
+        return load_subject(write_spec(tmp_path, source="Qwen/Qwen3-8B", **keys), None)
+
+    def blocks(chosen, role):
+        return simulated_engine(chosen.model, role, chosen.shape)["num_gpu_blocks"]
+
+    def curve(chosen, name):
+        return np.load(chosen.model.simulated.profile)[name][:1].tolist()
+
+    slow, fast = subject(simulated={"gpu": "l40s"}), subject(simulated={"gpu": "h100"})
+    mixed = subject(simulated={"gpu": "l40s"}, pools={"prefill": {"gpu": "h100"}})
+    assert blocks(mixed, Role.PREFILL) == blocks(fast, Role.PREFILL) > 2 * blocks(mixed, Role.DECODE)
+    assert blocks(mixed, Role.DECODE) == blocks(slow, Role.DECODE)
+    assert curve(mixed, "prefill_ttft_ms") == curve(fast, "prefill_ttft_ms") != curve(slow, "prefill_ttft_ms")
+    assert curve(mixed, "decode_itl") == curve(slow, "decode_itl")
+    assert "decode is taken to run on H100s; name its `gpu`" in subject(pools={"prefill": {"gpu": "l40s"}}).notes
+
+
+def test_experts_spread_over_ranks_are_simulated_where_one_gpu_is_refused(tmp_path):
+    pool = {"gpu": "h200", "gpus": 8, "dataParallel": 8, "expertParallel": True}
+    keys = {"source": "Qwen/Qwen3-235B-A22B", "simulated": {}}
+    assert simulate(tmp_path, [Request(0, 2000, 5)], pools={"aggregated": pool}, **keys)["attainment"] == 1
+    spec = write_spec(tmp_path, pools={"prefill": {"gpu": "h200"}, "decode": pool}, **keys)
+    run = trimtab("simulate", spec, "--trace", tmp_path / "unread")
+    assert run.returncode == 2 and "prefill.gpus" in run.stderr and "470 GB of weights" in run.stderr
+
+
+def test_workers_of_four_ranks_hold_a_wave_with_about_a_quarter_as_many(tmp_path):
+    def peak(ranks):
+        simulated = {"profile": linear_profile(tmp_path, 0.1, 20, 0.0005), "kvBlocks": 200 * ranks, "startup": "20s"}
+        pools = {"decode": {"gpus": ranks, "dataParallel": ranks, "max": 60}}
+        result = simulate(tmp_path, wave(), pools=pools, simulated=simulated)
+        sizes = [change["desired"]["decode"] for change in result["timeline"]]
+        assert result["holds"] and sizes[-1] < max(sizes)
+        return max(sizes)
+
+    assert peak(4) == pytest.approx(peak(1) / 4, abs=1)

@@ -1,10 +1,19 @@
 import json
+from contextlib import ExitStack
+from dataclasses import astuple
 
+import pytest
+
+from orchestrator.backends.kubernetes import pods
+from orchestrator.backends.local.pool import claim_worker_ports
 from orchestrator.launch.frontend import frontend_command
+from orchestrator.launch.ports import PORTS_PER_WORKER
 from orchestrator.launch.worker import worker_command
 from orchestrator.pools import Role
 from tests.support.launch import PORTS, flags, site_for
+from tests.support.specs import CONFIG_8B
 
+SPARSE = CONFIG_8B | {"num_experts": 8, "moe_intermediate_size": 1024}
 CACHE = {"cpu": "200Gi", "disk": {"size": "1Ti", "path": "/mnt/nvme"}}
 
 
@@ -57,3 +66,44 @@ def test_stored_kv_is_tied_to_its_layout(tmp_path):
         return worker_flags(tmp_path, Role.PREFILL, cache=CACHE, engine=engine)["disk-layout"]
 
     assert layout() == layout(drainTimeout="5s") != layout(kvCacheDtype="fp8")
+
+
+def test_gpus_are_shared_out_between_ranks_and_tensor_parallelism(tmp_path):
+    pool = {"gpus": 8, "dataParallel": 4, "expertParallel": True}
+    keys = {"pools": {"decode": pool}, "engine": {"kvCacheSize": "40Gi"}}
+    decode, prefill = (worker_flags(tmp_path, role, config=SPARSE, **keys) for role in (Role.DECODE, Role.PREFILL))
+    assert (decode["tensor-parallel-size"], decode["data-parallel-size"]) == ("2", "4")
+    assert decode["kv-cache-memory-bytes"] == str(5 * 2**30)
+    assert "enable-expert-parallel" in decode.keys() - prefill.keys()
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 8])
+def test_no_ranks_port_is_anothers_in_a_pod_or_on_one_machine(tmp_path, ranks):
+    site = site_for(tmp_path, cache=CACHE, pools={"prefill": {"gpus": ranks, "dataParallel": ranks}})
+
+    def listened_on(ports):
+        command = worker_command(site, Role.PREFILL, ports)
+        events = json.loads(flags(command)["kv-events-config"])["endpoint"].rpartition(":")[2]
+        bases = [events, *map(command.environment.get, ["VLLM_NIXL_SIDE_CHANNEL_PORT", "DYN_FORWARDPASS_METRIC_PORT"])]
+        per_rank = [int(base) + rank for base in bases for rank in range(ranks)]
+        assert max(per_rank) < ports.system + PORTS_PER_WORKER
+        return [*per_rank, ports.system, ports.cache_stats, *astuple(ports.cache)]
+
+    with ExitStack() as claims:
+        workers = [pods.PORTS, *(claim_worker_ports(claims) for _ in range(60))]
+        used = [port for ports in workers for port in listened_on(ports)]
+    assert len(set(used)) == len(used)
+    assert (pods.PORTS.system, pods.PORTS.cache_stats) == (9090, 9097)
+
+
+def test_the_cache_server_has_a_thread_for_each_gpu(tmp_path):
+    pools = {"prefill": {"gpus": 4, "dataParallel": 2}}
+    assert "--max-workers=4" in json.loads(
+        worker_flags(tmp_path, Role.PREFILL, cache=CACHE, pools=pools)["cache-server"]
+    )
+
+
+def test_a_hybrid_model_needs_no_settings_that_depend_on_reading_its_configuration(tmp_path):
+    command = worker_command(site_for(tmp_path, cache=CACHE), Role.PREFILL, PORTS)
+    assert command.environment["VLLM_SSM_CONV_STATE_LAYOUT"] == "DS"
+    assert "--separate-object-groups" in json.loads(flags(command)["cache-server"])

@@ -1,9 +1,14 @@
 import msgspec
 import pytest
 
+from orchestrator.pools import Role, WorkerCounts
 from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.observation import PoolObservation, Step
 from orchestrator.signals.frontend import parse_scrape, traffic_between
+from orchestrator.signals.hybrid import HybridCapacity
 from orchestrator.signals.workers import serving_steps
+from tests.support.launch import site_for
+from tests.support.specs import CONFIG_8B
 
 
 def scrape(requests, on_time, model="m"):
@@ -42,3 +47,19 @@ def test_a_departed_workers_last_step_is_not_demand():
         return msgspec.msgpack.encode({"wall_time": 1, "scheduled_requests": requests, "queued_requests": requests})
 
     assert [step.kv_tokens for step in serving_steps({("1", 0): step(10), ("2", 0): step(9999)}, [1])] == [10]
+
+
+@pytest.mark.parametrize(
+    ("layer_types", "context", "capacity"),
+    [
+        (["full_attention"] * 6, 1024, 600_000),
+        (["sliding_attention"] * 5 + ["full_attention"], 1024, 100_000),
+        (["sliding_attention"] * 5 + ["full_attention"], 5 * 1024, 300_000),
+    ],
+)
+async def test_the_blocks_that_windows_take_are_not_counted_as_capacity(tmp_path, layer_types, context, capacity):
+    config = CONFIG_8B | {"sliding_window": 768, "layer_types": layer_types * 6}
+    hybrid = HybridCapacity(site_for(tmp_path, config).model)
+    await hybrid.shape
+    seen = PoolObservation(WorkerCounts(ready=1), [Step(0.02, 0, 10, 10 * context)], kv_capacity_tokens=600_000)
+    assert hybrid.corrected(Role.DECODE, seen).kv_capacity_tokens == capacity

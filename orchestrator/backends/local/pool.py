@@ -2,20 +2,33 @@
 
 import asyncio
 import itertools
+import random
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from functools import partial
 
 from orchestrator.backends.local.child import Child, Program, State, Surroundings
-from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_free_port
+from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_port
 from orchestrator.backends.probes import Probes
 from orchestrator.errors import TrimtabError
-from orchestrator.launch.ports import WorkerPorts
+from orchestrator.launch.ports import PORTS_PER_WORKER, WorkerPorts
 from orchestrator.pools import Worker, WorkerCounts
 
 _RETRY_ROOM_S = 0.5
+_PORT_RUNS = range(10_000, 20_000 - PORTS_PER_WORKER, PORTS_PER_WORKER)  # below those that are claimed one by one
+
+
+def claim_worker_ports(claims: ExitStack) -> WorkerPorts:
+    """Runs never overlap, so a claim on the first port stands for them all, and saves a socket for each."""
+    for first in random.sample(_PORT_RUNS, len(_PORT_RUNS)):
+        with suppress(TrimtabError), ExitStack() as probes:
+            for port in range(first + 1, first + PORTS_PER_WORKER):
+                claim_port("0.0.0.0", port, probes)
+            claim_port("0.0.0.0", first, claims)
+            return WorkerPorts(*range(first, first + len(fields(WorkerPorts))))
+    raise TrimtabError(f"No {PORTS_PER_WORKER} ports in a row are free from {_PORT_RUNS.start} to {_PORT_RUNS.stop}")
 
 
 class WorkerProcess(Child):
@@ -82,7 +95,7 @@ class Pool:
             claims.callback(self._surroundings.changed)
             claims.callback(self.workers.remove, worker)
             if (devices := await self._wait_for_room(worker, claims)) is not None:
-                worker.ports = WorkerPorts(*(claim_free_port(claims) for _ in fields(WorkerPorts)))
+                worker.ports = claim_worker_ports(claims)
                 self._surroundings.say(f"{worker.name} is starting")
                 await worker.run(self.recipe.program(worker, devices))
                 self._surroundings.say(f"{worker.name} has left")

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 
 from orchestrator.errors import TrimtabError
+from orchestrator.launch.simulated import launch_config, ranks_of
 from orchestrator.pools import Role, WorkerCounts
 from orchestrator.scaling.observation import TICK_S, ModelObservation, PoolObservation, Step, Traffic
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Outcome, Request
 
 Controller = Callable[[float, ModelObservation], Mapping[Role, int]]
-_MOST_REQUESTS_PER_WORKER = 256  # the simulator's default
+_MOST_REQUESTS_PER_RANK = 256  # the simulator's default
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run_simulator(requests_file: Path, cluster: Cluster, controller: Controller 
         arguments = {"router_mode": "kv_router", "router_config": _core.KvRouterConfig(**cluster.router)}
     for role, engine in cluster.engines.items():
         whole = role is Role.AGGREGATED
-        description = {"startup_time": cluster.startup_s or None, "engine": engine}
+        description = {"startup_time": cluster.startup_s or None, **launch_config(engine)}
         arguments["extra_engine_args" if whole else f"{role}_engine_args"] = json.dumps(description)
         arguments["num_workers" if whole else f"num_{role}_workers"] = cluster.sizes[role]
     ticks = _Ticks(cluster, controller) if controller else None
@@ -127,10 +128,11 @@ class _Ticks:
         ready, starting, draining = (snapshot[f"{state}_{side}_ids"] for state in ("active", "starting", "draining"))
         return PoolObservation(
             WorkerCounts(ready=len(ready), starting=len(starting), draining=len(draining)),
-            _steps(snapshot[f"{side}_fpm_snapshots"], ready),
+            _steps(snapshot[f"{side}_fpm_snapshots"], ready, ranks_of(engine)),
             kv_capacity_tokens=engine["num_gpu_blocks"] * engine["block_size"],
-            most_requests=_MOST_REQUESTS_PER_WORKER,
+            most_requests=_MOST_REQUESTS_PER_RANK,
             router_backlog=self._telemetry.get(f"router_pending_{side}_requests", 0),
+            ranks=ranks_of(engine),
         )
 
     def _traffic(self, snapshot: Mapping[str, Any]) -> Traffic:
@@ -148,11 +150,12 @@ class _Ticks:
         )
 
 
-def _steps(reports: Sequence[Mapping[str, Any]], ready: Sequence[int]) -> list[Step]:
-    steps = dict.fromkeys(ready, Step())  # a live worker says that it is idle from its start
+def _steps(reports: Sequence[Mapping[str, Any]], ready: Sequence[int], ranks: int) -> list[Step]:
+    # A live worker says that it is idle from its start.
+    steps = dict.fromkeys(itertools.product(ready, range(ranks)), Step())
     for report in reports:
-        if report["worker_id"] in steps:
-            steps[report["worker_id"]] = Step(
+        if (rank := (report["worker_id"], report["dp_rank"])) in steps:
+            steps[rank] = Step(
                 duration_s=report["wall_time"],
                 prefill_tokens=report["sum_prefill_tokens"],
                 decode_requests=report["num_decode_requests"],

@@ -1,13 +1,15 @@
 """The one model of a spec that a replay is about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.scaling.goal import Goal, LatencyTargets
 from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.footprint import gpu_of, names_a_gpu
 from orchestrator.spec.goal import goal_of
 from orchestrator.spec.gpu_timings import with_gpu_timings
+from orchestrator.spec.gpus import ASSUMED_GPU
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.model import Model
 from orchestrator.spec.profile import check_profile
@@ -23,6 +25,11 @@ class Subject:
     shape: ModelShape | None
     goal: Goal
     notes: list[str]
+    stated: Model  # before its GPUs' timings were looked up
+
+    def changed(self, **keys: object) -> "Subject":
+        stated = self.stated.model_copy(update=keys)
+        return replace(self, model=with_gpu_timings(self.name, stated), stated=stated)
 
     @property
     def targets(self) -> LatencyTargets:
@@ -44,14 +51,17 @@ def load_subject(path: Path, name: str | None) -> Subject:
     spec = checked.spec.model_copy(update={"models": {name: model}})
     if spec.gpu_budget:
         spec.gpu_budget -= sum(pool.min * pool.gpus for key, pool in checked.spec.pools() if key.model != name)
-    return Subject(name, model, checked.shapes[name], goal_of(spec), _assumptions(model))
+    return Subject(name, model, checked.shapes[name], goal_of(spec), _assumptions(model), models[name])
 
 
 def _assumptions(model: Model) -> list[str]:
     simulated = model.simulated
+    unnamed = [role for role, pool in model.pools.by_role().items() if gpu_of(model, pool) is ASSUMED_GPU]
+    is_sized = simulated.kv_blocks or names_a_gpu(model)
     notes = {
+        f"{' and '.join(unnamed)} is taken to run on H100s; name its `gpu`": unnamed and names_a_gpu(model),
         "step times are Dynamo's generic ones; set simulated.gpu or simulated.profile": not simulated.profile,
-        "a worker's KV size is a guess; set simulated.gpu or simulated.kvBlocks": not simulated.kv_blocks,
+        "a worker's KV size is a guess; set simulated.gpu or simulated.kvBlocks": not is_sized,
         f"workers are taken to start in {_USUAL_STARTUP_S:.0f} s; set simulated.startup": simulated.startup is None,
         "the disk tier is not simulated": model.cache and model.cache.disk,
     }

@@ -1,0 +1,130 @@
+"""What a model takes of one worker's GPUs: its weights, and the KV of its requests."""
+
+import math
+from dataclasses import dataclass
+
+from orchestrator.spec.checkpoint.parts import KvCache, RecurrentState, Use, Weight
+from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.engine_args import has_flag, number_of
+from orchestrator.spec.gpus import ASSUMED_GPU, Gpu, find_gpu
+from orchestrator.spec.model import Model, Pool
+from orchestrator.spec.shape import ModelShape
+from orchestrator.spec.units import GIB
+
+KEEP_ALL_KV = "--disable-hybrid-kv-cache-manager"
+_MEMORY_SHARE = 0.92  # vLLM's default
+_WORKING_BYTES = 2 * GIB  # per GPU, for activations, CUDA graphs and buffers; low, so that few refusals are false
+_STEP_TOKENS = 8192  # vLLM's default on an H100
+_STATES_PER_REQUEST = 2  # with prefix caching, vLLM keeps a running state and a checkpoint
+_CONTEXT_TOKENS = 2048  # what vLLM takes for a model that states none
+
+
+def gpu_of(model: Model, pool: Pool) -> Gpu:
+    return find_gpu(name) if (name := pool.gpu or model.simulated.gpu) else ASSUMED_GPU
+
+
+def names_a_gpu(model: Model) -> bool:
+    return bool(model.simulated.gpu or any(pool.gpu for pool in model.pools.by_role().values()))
+
+
+def is_on_gpus(model: Model) -> bool:
+    """Real ones, or simulated ones of a named type."""
+    return model.engine.kind is EngineKind.GPU or (model.engine.kind is EngineKind.MOCK and names_a_gpu(model))
+
+
+def value_bytes(model: Model) -> int:
+    return 4 if model.engine.dtype == "float32" else 2  # vLLM's `auto` serves even float32 checkpoints in 16 bits
+
+
+def kv_value_bytes(model: Model, shape: ModelShape | None = None) -> int:
+    return 1 if model.engine.kv_cache_dtype != "auto" or (shape and shape.has_fp8_kv) else value_bytes(model)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """KV is counted for one data-parallel rank, over all of that rank's GPUs."""
+
+    model: Model
+    pool: Pool
+    shape: ModelShape
+
+    @property
+    def tensor_parallel(self) -> int:
+        return 1 if self.model.engine.kind is EngineKind.CPU else self.pool.tensor_parallel
+
+    @property
+    def longest_request(self) -> int:
+        return self.model.engine.max_model_len or self.shape.context_tokens or _CONTEXT_TOKENS
+
+    @property
+    def weight_bytes_per_gpu(self) -> int:
+        plain_bits = 8 * value_bytes(self.model)
+        return round(
+            sum(one.parameters * (one.bits or plain_bits) * self._share(one) for one in self.shape.weights) / 8
+        )
+
+    def _share(self, weight: Weight) -> float:
+        if weight.use is not Use.EXPERTS:
+            return 1 / min(self.tensor_parallel, weight.most_shards or self.tensor_parallel)
+        devices, experts = self.tensor_parallel * self.pool.data_parallel, self.shape.experts
+        return math.ceil(experts / devices) / experts if self.pool.expert_parallel else 1 / devices
+
+    @property
+    def free_bytes(self) -> int:
+        """What the weights leave for a rank's KV. Negative if they do not fit."""
+        # vLLM ignores its share of the memory when it is given the cache's size.
+        share = 1 if self.model.engine.kv_cache_size else self._setting("--gpu-memory-utilization", _MEMORY_SHARE)
+        weights = max(self.weight_bytes_per_gpu - self._setting("--cpu-offload-gb", 0) * GIB, 0)
+        per_gpu = gpu_of(self.model, self.pool).memory_bytes * share - weights - _WORKING_BYTES
+        return int(per_gpu) * self.tensor_parallel
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        """Over all layers, those with a window too."""
+        return round(sum(map(self._token_bytes, self.shape.caches)))
+
+    def request_bytes(self, tokens: int, step_tokens: float = 0) -> int:
+        """While a step reads `step_tokens`, a layer keeps those beside its window."""
+        slack = step_tokens + self.model.engine.block_size
+        attention = sum(
+            self._token_bytes(cache) * min(tokens, window + slack if (window := self.window_of(cache)) else tokens)
+            for cache in self.shape.caches
+        )
+        state_block = self.block_tokens * self._token_bytes(self.shape.caches[0])
+        return round(attention + _STATES_PER_REQUEST * len(self.shape.states) * state_block)
+
+    def bytes_to_start(self, tokens: int) -> int:
+        """vLLM refuses to start unless one request of the longest kind fits."""
+        return self.request_bytes(tokens, self._setting("--max-num-batched-tokens", _STEP_TOKENS))
+
+    def tokens_in(self, size_bytes: int, request_tokens: int) -> int:
+        """With windows or recurrent layers, this depends on how long the requests are."""
+        return size_bytes * request_tokens // self.request_bytes(request_tokens)
+
+    def full_attention_share(self, request_tokens: int) -> float:
+        """Of a request's KV, what the layers that keep every token take."""
+        growing = sum(self._token_bytes(cache) for cache in self.shape.caches if not self.window_of(cache))
+        return growing * request_tokens / self.request_bytes(request_tokens)
+
+    def window_of(self, cache: KvCache) -> int | None:
+        return None if has_flag(self.model, self.pool, KEEP_ALL_KV) else cache.window_tokens
+
+    @property
+    def block_tokens(self) -> int:
+        """vLLM enlarges its blocks until one of them can hold a recurrent layer's state."""
+        asked = self.model.engine.block_size
+        state_bytes = max(map(self._state_bytes, self.shape.states), default=1)
+        return asked * math.ceil(state_bytes / (asked * self._token_bytes(self.shape.caches[0])))
+
+    def _token_bytes(self, cache: KvCache) -> float:
+        """With more GPUs than KV heads, each GPU keeps a copy of one head."""
+        size = cache.value_bytes or kv_value_bytes(self.model, self.shape)
+        per_head = cache.values_per_head * size + (cache.fp8_extra_bytes if size == 1 else 0)
+        return max(cache.heads, self.tensor_parallel) * per_head
+
+    def _state_bytes(self, state: RecurrentState) -> int:
+        size = value_bytes(self.model)
+        return state.conv_values * size + state.state_values * (4 if state.is_float32 else size)
+
+    def _setting(self, flag: str, default: float) -> float:
+        return number_of(self.model, self.pool, flag, default)
