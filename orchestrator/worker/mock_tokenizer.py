@@ -1,8 +1,8 @@
 """A tokenizer for mock workers, made here so that they need no hub.
 
 Dynamo's frontend counts and hashes a prompt's tokens, and turns the mocker's random ids into text. For that it needs a
-tokenizer that loses nothing and gives about as many tokens as a real one: a common word is one token, other words go in
-pieces of up to three letters, and anything else byte by byte.
+tokenizer that loses nothing. A common word is one token, as in a real one. Other words go in pieces of up to three
+letters, and anything else byte by byte.
 """
 
 import hashlib
