@@ -1,8 +1,9 @@
-"""What the demo shows: made-up hardware, a spec for it, and a wave of load."""
+"""What the demo shows: a made-up model and hardware, a spec for them, and a wave of load."""
 
-import math
+import json
 import random
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +17,24 @@ from orchestrator.spec.goal import targets_of
 from orchestrator.spec.load import CheckedSpec, load_spec
 from orchestrator.spec.profile import save_profile
 from orchestrator.traffic.driver import drive
-from orchestrator.traffic.request import Outcome
+from orchestrator.traffic.request import Outcome, Request
 from orchestrator.traffic.workloads import arrivals, independent
 
 _MODEL = "demo"
 _SPEC = f"""\
 models:
   {_MODEL}:
-    source: HuggingFaceTB/SmolLM2-135M-Instruct  # only its tokenizer is used
+    source: ./model
     targets: {{ttft: 4s, itl: 70ms}}
     engine: {{kind: mock, blockSize: 64}}
+    pools: {{prefill: {{min: 2}}, decode: {{min: 2}}}}  # a lone worker's load is too noisy to grow on in time
     simulated: {{profile: profile.npz, kvBlocks: 400, startup: 2s}}
 """
-_RISE_S, _FALL_S, _DURATION_S = 60, 35, 120
-_CALM_RPS, _PEAK_RPS = 0.7, 8.0
+_CONFIG = {"num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3}
+# Load shows in decode only as answers pile up, and a worker then takes seconds to start. The climb adds one worker's
+# load in about 35 s, which leaves time for both.
+_RISE_S, _FALL_S, _DURATION_S = 90, 20, 135
+_CALM_RPS, _PEAK_RPS = 1, 7
 _INPUT_TOKENS, _OUTPUT_TOKENS = 1500, 80
 _RECENT_REQUESTS = 30
 
@@ -38,13 +43,20 @@ def demo_spec(folder: Path) -> CheckedSpec:
     prompt_tokens, kv_tokens, contexts = np.linspace(0, 8192, 9), np.linspace(0, 25_600, 9), np.array([1.0, 8192])
     step_ms = np.repeat((25 + kv_tokens / 500)[:, None], len(contexts), axis=1)
     save_profile(folder / "profile.npz", prompt_tokens, 20 + prompt_tokens / 4, kv_tokens, contexts, step_ms)
+    (folder / "model").mkdir(exist_ok=True)
+    (folder / "model/config.json").write_text(json.dumps(_CONFIG))
     (folder / "spec.yaml").write_text(_SPEC)
     return load_spec(folder / "spec.yaml")
 
 
 def _rate_at(time_s: float) -> float:
     height = max(min(time_s / _RISE_S, 1 - (time_s - _RISE_S) / _FALL_S), 0)
-    return _CALM_RPS + (_PEAK_RPS - _CALM_RPS) * math.sin(math.pi / 2 * height) ** 2
+    return _CALM_RPS + (_PEAK_RPS - _CALM_RPS) * height
+
+
+def demo_requests() -> Iterator[Request]:
+    rng = random.Random(0)
+    return independent(arrivals(_rate_at, _DURATION_S, rng), _INPUT_TOKENS, _OUTPUT_TOKENS, rng)
 
 
 class Scene:
@@ -54,13 +66,11 @@ class Scene:
         self._start_s: float | None = None
 
     async def play(self, supervisor: Supervisor) -> None:
-        say(f"Sending a wave of load for {_DURATION_S} s, from {_CALM_RPS} up to {_PEAK_RPS:.0f} requests a second")
-        rng = random.Random(0)
-        requests = independent(arrivals(_rate_at, _DURATION_S, rng), _INPUT_TOKENS, _OUTPUT_TOKENS, rng)
+        say(f"Sending a wave of load for {_DURATION_S} s, from {_CALM_RPS} up to {_PEAK_RPS} requests a second")
         start_s = self._start_s = time.monotonic()
         gpu_hours_before = supervisor.gpu_hours()
         try:
-            await drive(supervisor.url, _MODEL, requests, self._outcomes.append)
+            await drive(supervisor.url, _MODEL, demo_requests(), self._outcomes.append)
         finally:
             history = supervisor.narrator.history.counted_from(start_s)
             targets = targets_of(supervisor.setup.spec.models[_MODEL])
