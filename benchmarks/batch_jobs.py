@@ -80,7 +80,7 @@ def memory(folder):
 
 
 def beside_live(folder):
-    write_rows(folder, 10_000, " word" * 500, max_tokens=40)
+    write_rows(folder, 10_000, " time" * 500, max_tokens=40)
     simulated, targets = {"profile": linear_profile(folder, 0.1, 20, 0.0015)}, LatencyTargets(2, 0.05, 0.95)
     pools = {"prefill": {"initial": 2}, "decode": {"initial": 2}}
 

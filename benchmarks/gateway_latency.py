@@ -14,7 +14,7 @@ from tests.support.deployment import running
 from tests.support.specs import linear_profile, write_spec
 
 PAIRS, KEY = 1500, "benchmark-key"
-BODY = json.dumps({"model": "m", "messages": [{"role": "user", "content": "word " * 400}], "max_tokens": 1}).encode()
+BODY = json.dumps({"model": "m", "messages": [{"role": "user", "content": "time " * 400}], "max_tokens": 1}).encode()
 
 
 def timed(connection):

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 _LIVE_QUANTUM = 100  # live prompt tokens that leave the queue for each one of a batch
+# A worker is sent prompts until it has more than this many tokens left to read. Fewer leave its steps too small to
+# fill a GPU, which costs throughput when prompts are short; more take the choice of the next prompt from the queue.
+# In tokens, because `prefill_busy_threshold_frac` is a share of the engine's step limit, which differs by GPU.
+_BUSY_TOKENS = 1280
 _SESSION_TTL_S = 600
 _QUEUE_POLICIES = {"shortest-first": "wspt", "in-order": "fcfs"}
 
@@ -30,7 +34,7 @@ class RouterSettings:
         ]
 
     def queue_policy(self) -> str | None:
-        """The text of a `--router-policy-config` file, which holds requests back until a worker has no prompt left."""
+        """The text of a `--router-policy-config` file, which holds requests back while every worker is busy."""
         if not self.kv_aware or self.queue not in _QUEUE_POLICIES:
             return None
         live = {
@@ -38,11 +42,11 @@ class RouterSettings:
             "policy_family": "standard",
             "cache_bucket": "all",
             "queue_policy": _QUEUE_POLICIES[self.queue],
-            "prefill_busy_threshold_frac": 0.0,
+            "prefill_busy_threshold": _BUSY_TOKENS,
             "quantum": _LIVE_QUANTUM,
             "request_queue_limit_per_worker": self.most_waiting,
         }
-        batch = {"name": "batch", "queue_policy": "fcfs", "prefill_busy_threshold_frac": 0.0, "quantum": 1}
+        batch = {"name": "batch", "queue_policy": "fcfs", "prefill_busy_threshold": _BUSY_TOKENS, "quantum": 1}
         buckets = [{"min_tokens": 0, "bucket": "all"}]
         return json.dumps(
             {"default_policy_family": "standard", "uncached_isl_buckets": buckets, "policy_classes": [live, batch]}

@@ -1,4 +1,4 @@
-"""python -m benchmarks.autoscaling FOLDER [NAME ...] [--only trimtab hpa fixed]"""
+"""python -m benchmarks.autoscaling FOLDER [NAME ...] [--only trimtab hpa fixed] [--queues default none]"""
 
 import argparse
 import tempfile
@@ -18,11 +18,11 @@ def show(subject, policy, trial):
         print(f"| {subject.name} | {policy} | none holds |")
         return
     p99, worst = (f"{ms / 1000 / subject.targets.ttft_s:.1f}x" for ms in (trial.ttft_p99_ms, trial.ttft_max_ms))
-    cells = (subject.name, policy, f"{trial.attainment:.1%}", f"{trial.gpu_hours:.1f}", p99, worst)
+    cells = (subject.name, policy, f"{trial.attainment:.1%}", f"{trial.gpu_hours:.2f}", p99, worst)
     print(f"| {' | '.join(cells)} | {'yes' if trial.holds else 'no'} |", flush=True)
 
 
-def compare(spec, policies):
+def compare(spec, policies, queues):
     subject = load_subject(spec, None)
     bounds, requests = subject.goal.bounds_of(subject.name), read_trace(spec.with_suffix(".jsonl")).requests
     with (
@@ -30,8 +30,8 @@ def compare(spec, policies):
         replay_of(subject, requests, Path(folder)) as queued,
         all_cores(queued) as cores,
     ):
-        replays = {"": queued, ", no queueing": replace(queued, cluster=replace(queued.cluster, router={}))}
-        for suffix, replay in replays.items():
+        unqueued = replace(queued, cluster=replace(queued.cluster, router={}))
+        for suffix, replay in map({"default": ("", queued), "none": (", no queueing", unqueued)}.get, queues):
             hpa = cores.submit(run_trial, replay, subject.targets, Hpa(bounds)) if "hpa" in policies else None
             if "trimtab" in policies or "fixed" in policies:
                 trial, history = cores.submit(run_autoscaled, replay, subject.goal).result()
@@ -51,8 +51,9 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--only", nargs="+", default=["trimtab", "hpa", "fixed"])
+    parser.add_argument("--queues", nargs="+", choices=["default", "none"], default=["default", "none"])
     options = parser.parse_args()
     print("simulated; TTFT in multiples of its target\n")
     print("| workload | policy | attainment | GPU-hours | p99 TTFT | worst TTFT | holds |\n" + "|---" * 7 + "|")
     for spec in [options.folder / f"{name}.yaml" for name in options.names] or sorted(options.folder.glob("*.yaml")):
-        compare(spec, options.only)
+        compare(spec, options.only, options.queues)

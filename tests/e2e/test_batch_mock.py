@@ -11,7 +11,7 @@ MOCK = {"kind": "mock"}
 
 
 def test_a_killed_worker_loses_no_row_and_the_batch_grows_no_pool(tmp_path):
-    ids, output = write_rows(tmp_path, 90, " word" * 400, max_tokens=20), tmp_path / "out.jsonl"
+    ids, output = write_rows(tmp_path, 90, " time" * 400, max_tokens=20), tmp_path / "out.jsonl"
     spec = write_spec(
         tmp_path, engine=MOCK, batch={}, router={"migrationLimit": 0}, simulated={"profile": linear_profile(tmp_path)}
     )
@@ -27,7 +27,7 @@ def test_a_killed_worker_loses_no_row_and_the_batch_grows_no_pool(tmp_path):
 
 
 def test_a_batch_grows_the_pools_if_the_spec_allows_it(tmp_path):
-    write_rows(tmp_path, 2000, " word" * 1000, max_tokens=5)
+    write_rows(tmp_path, 2000, " time" * 1000, max_tokens=5)
     spec = write_spec(
         tmp_path, engine=MOCK, batch={"growsPools": True}, simulated={"profile": linear_profile(tmp_path)}
     )

@@ -1,0 +1,24 @@
+"""The router's queue, in the simulator's virtual time."""
+
+import pytest
+
+from orchestrator.backends.replay.replay import replay_of
+from orchestrator.backends.replay.subject import load_subject
+from orchestrator.traffic.request import Request
+from tests.support.floods import FLOODS, prompts_per_s, replayed
+from tests.support.specs import linear_profile, offline_model, write_spec
+
+
+@pytest.mark.parametrize("shape", FLOODS.values(), ids=FLOODS)
+def test_the_default_queue_passes_a_flood_of_short_prompts_about_as_fast_as_none(tmp_path, shape):
+    default, none = (replayed(tmp_path, shape, router, 1000) for router in ({}, {"queue": "none"}))
+    assert not any(outcome.error for outcome in default)
+    assert prompts_per_s(default) >= 0.9 * prompts_per_s(none)
+
+
+def test_a_short_prompt_still_passes_long_ones_that_wait(tmp_path):
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), simulated={"profile": linear_profile(tmp_path)})
+    requests = [*(Request(index / 100, 4000, 2) for index in range(6)), Request(0.1, 200, 2)]
+    with replay_of(load_subject(spec, None), requests, tmp_path) as replay:
+        order = sorted(replay.run()[0], key=lambda outcome: outcome.due_s + outcome.ttft_s)
+    assert [outcome.input_tokens for outcome in order].index(200) <= 2
