@@ -20,7 +20,7 @@ def test_pyproject_lists_the_overrides_that_ship():
     assert PROJECT["tool"]["uv"]["override-dependencies"] == pins("overrides")
 
 
-@pytest.mark.parametrize("kind", [EngineKind.GPU])
+@pytest.mark.parametrize("kind", [EngineKind.CPU, EngineKind.GPU])
 def test_the_cpu_engine_tests_the_versions_that_a_gpu_worker_insists_on(kind):
     pinned = {re.match(r"[\w-]+", pin)[0].removesuffix("-cpu"): pin.partition("==")[2] for pin in pins(kind)}
     pinned["ai-dynamo-runtime"] = pinned["ai-dynamo"]
