@@ -10,6 +10,7 @@ from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
 
+_SPARE_THREADS = 8
 _CPU_ARGUMENTS = [
     "--enforce-eager",
     "--max-num-seqs=4",
@@ -31,7 +32,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     on_gpu = engine.kind is EngineKind.GPU
     tensor_parallel = pool.tensor_parallel if on_gpu else 1
     devices = tensor_parallel * pool.data_parallel
-    ports = _with_room_for_ranks(ports, site.model)
+    ports = ports.for_ranks(site.model.pools.most_ranks)
     settings = {
         "model": site.model_path,
         "served-model-name": site.public_name,
@@ -58,10 +59,6 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     if pool.expert_parallel:
         arguments.append("--enable-expert-parallel")
     return [*arguments, "--enable-prefix-caching", *([] if on_gpu else _CPU_ARGUMENTS)]
-
-
-def _with_room_for_ranks(ports: WorkerPorts, model: Model) -> WorkerPorts:
-    return ports.for_ranks(max(pool.data_parallel for pool in model.pools.by_role().values()))
 
 
 def vision_settings(model: Model, role: Role) -> dict[str, Any]:
@@ -103,7 +100,8 @@ def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any]
 
 
 def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
-    ports = _with_room_for_ranks(ports, site.model)
+    ranks = site.model.pools.most_ranks
+    ports = ports.for_ranks(ranks)
     environment = {
         "VLLM_HOST_IP": site.address,
         "VLLM_NIXL_SIDE_CHANNEL_HOST": site.address,
@@ -114,6 +112,9 @@ def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
         "LMCACHE_TRACK_USAGE": "false",
         "LMCACHE_DISABLE_BANNER": "1",
     }
+    if ranks > 1:
+        # Dynamo holds the GIL while it waits for these threads at start, and each rank can make one wait for the GIL.
+        environment["DYN_RUNTIME_NUM_WORKER_THREADS"] = str(ranks + _SPARE_THREADS)
     if site.address == "127.0.0.1":
         environment |= {"UCX_NET_DEVICES": "lo", "GLOO_SOCKET_IFNAME": "lo"}
     return environment | _CPU_ENVIRONMENT if site.model.engine.kind is EngineKind.CPU else environment

@@ -84,5 +84,9 @@ class Pools(Section):
             raise ValueError("use either prefill and decode, or aggregated alone")
         return self
 
+    @property
+    def most_ranks(self) -> int:
+        return max(pool.data_parallel for pool in self.by_role().values())
+
     def by_role(self) -> dict[Role, Pool]:
         return {role: pool for role in Role if (pool := getattr(self, role))}

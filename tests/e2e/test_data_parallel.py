@@ -1,13 +1,13 @@
 """Workers of several data-parallel ranks, under `up`."""
 
-import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from orchestrator.worker.mock_tokenizer import write_tokenizer
 from tests.support.client import ask, fresh_prompt
-from tests.support.deployment import running, trimtab
+from tests.support.deployment import running
 from tests.support.load import errors, load
 from tests.support.specs import CONFIG_8B, QUICK_CPU, linear_profile, offline_model, write_spec
 
@@ -34,16 +34,15 @@ def test_every_rank_serves_and_the_autoscaler_counts_workers_not_ranks(tmp_path)
         tmp_path,
         source=offline_model(tmp_path, CONFIG_8B | {"num_experts": 8}),
         engine={"kind": "mock"},
-        pools={"prefill": layout | {"initial": 2}, "decode": layout},
-        simulated={"profile": linear_profile(tmp_path), "tokenizer": str(write_tokenizer(tmp_path / "words"))},
+        pools={"prefill": layout | {"max": 2}, "decode": layout},
+        simulated={"profile": linear_profile(tmp_path, 1.05), "tokenizer": str(write_tokenizer(tmp_path / "words"))},
     )
     with running(spec) as up:
         assert ranks_that_serve(up, 4) == {"prefill": {0, 1, 2, 3}, "decode": {0, 1, 2, 3}}
-        # Work for 1.3 ranks: too much for a worker of one, and a third of what one of these can do.
-        with load(up.url, 4, 1200, 5) as outcomes:
-            up.wait_for(lambda: len(outcomes) > 20 and len(up.workers("prefill", None)) == 1, 120)
+        with load(up.url, 4, 1200, 5) as outcomes:  # work for five ranks
+            up.wait_for(lambda: len(up.workers("prefill")) > 1)
         assert errors(outcomes) == []
-        assert json.loads(trimtab("status", "--json", "--controller", up.controller).stdout)["gpus"] == 8
+        assert float(re.search(r"prefill 1 → .*work for (\S+) workers", up.output())[1]) < 2.5
 
 
 @pytest.mark.cpu_engine
