@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import InputError
+from orchestrator.spec.checkpoint.files import syntax_fault
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.document import MOST_BYTES, Document, parse_document
 from orchestrator.spec.findings import Finding, Severity
@@ -52,6 +53,8 @@ def check_document(document: Document, folder: Path | None, engine: EngineKind |
         raise _refusal(document, [_as_finding(error) for error in invalid.errors()]) from None
     shapes = {name: find_shape(model) if folder else None for name, model in spec.models.items()}
     for name, model in spec.models.items():
+        if folder and model.folder and not shapes[name] and (fault := syntax_fault(model.folder)):
+            raise _refusal(document, [Finding(Severity.ERROR, ("models", name, "source"), fault)])
         if model.engine.kind is EngineKind.CPU and not model.engine.kv_cache_size:
             model.engine.kv_cache_size = cpu_kv_cache_size(model, shapes[name])
     findings = [found for found in review(spec, shapes) if folder or found.severity is not Severity.NOTE]

@@ -84,7 +84,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
 
 def _source(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     if shape is None:
-        yield note("cannot read the model's config.json, so the checks that need it are skipped", "source")
+        yield note("cannot read or size the model's config.json, so the checks that need it are skipped", "source")
         return
     if not shape.is_weighed:
         yield note(f"its quantization, {shape.quantization!r:.40}, is unknown, so the fit is not checked", "source")

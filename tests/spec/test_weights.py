@@ -2,11 +2,15 @@
 
 import json
 
+import httpx
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from safetensors.numpy import save_file
 
 from benchmarks.model_sizes import CONFIGS, ours, theirs
+from orchestrator.errors import InputError
+from orchestrator.spec.checkpoint import files
 from orchestrator.spec.checkpoint.files import config_at
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.shape import ModelShape
@@ -124,6 +128,29 @@ def test_an_unknown_quantization_is_said_and_not_guessed(tmp_path):
 @pytest.mark.parametrize("fault", [{"num_hidden_layers": 10**9}, {"hidden_size": -1}, {"layer_types": ["one"]}])
 def test_a_configuration_that_makes_no_sense_is_not_sized(tmp_path, fault):
     assert shape_of(tmp_path, SMALL | fault) is None
+
+
+def test_a_configuration_that_is_not_json_is_refused_with_the_line(tmp_path):
+    spec = write_spec(tmp_path, source=offline_model(tmp_path))
+    (tmp_path / "model/config.json").write_text('{\n"hidden_size": 64,\n}')
+    with pytest.raises(InputError, match=r"source: its config\.json is not JSON.*line [23]"):
+        load_spec(spec)
+
+
+def test_the_hub_is_asked_for_the_pinned_commit_and_not_at_all_when_offline(tmp_path, monkeypatch):
+    asked = []
+
+    def answer(request):
+        asked.append(request.url.path)
+        return httpx.Response(200, json=SMALL) if request.url.path.endswith("/config.json") else httpx.Response(404)
+
+    monkeypatch.setattr(files, "get_session", lambda: httpx.Client(transport=httpx.MockTransport(answer)))
+    spec = write_spec(tmp_path, source=f"Qwen/Qwen3-8B@{'a' * 40}")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert (load_spec(spec).shapes["m"].layers, asked) == (36, [])  # from the bundled configuration
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert load_spec(spec).shapes["m"].layers == 4
+    assert asked[0] == f"/Qwen/Qwen3-8B/resolve/{'a' * 40}/config.json"
 
 
 def test_a_shape_can_be_made_from_its_six_numbers():

@@ -46,6 +46,17 @@ def read_config(model: Model) -> dict[str, Any] | None:
     return config_at(path) if (path := bundled_config(model)) else None
 
 
+def syntax_fault(folder: Path) -> str | None:
+    """Why no engine could read the folder's `config.json`. One that is absent may yet be put there."""
+    try:
+        json.loads((folder / _CONFIG).read_bytes())
+    except OSError:
+        return None
+    except ValueError as error:
+        return f"its {_CONFIG} is not JSON ({error}); mend it, or download it again"
+    return None
+
+
 def config_at(path: Path) -> dict[str, Any]:
     beside = path.with_name(path.name.replace(_CONFIG, _MODELOPT_CONFIG))
     return _with_modelopt(json.loads(path.read_bytes()), json.loads(beside.read_bytes()) if beside.exists() else None)
