@@ -1,4 +1,4 @@
-# One machine with eight 80 GB GPUs and an NVMe disk.
+# One machine with eight H100s and an NVMe disk.
 gpuBudget: 8
 models:
   assistant:
@@ -8,11 +8,13 @@ models:
     pools:
       prefill:
         max: 3
+        gpu: h100
         gpus: 2
         memory: 256Gi
         args: [--max-num-batched-tokens=16384]
       decode:
         max: 3
+        gpu: h100
         gpus: 2
     cache:
       cpu: 192Gi
