@@ -10,7 +10,6 @@ from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
 
-_SPARE_THREADS = 8
 _CPU_ARGUMENTS = [
     "--enforce-eager",
     "--max-num-seqs=4",
@@ -100,8 +99,7 @@ def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any]
 
 
 def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
-    ranks = site.model.pools.most_ranks
-    ports = ports.for_ranks(ranks)
+    ports = ports.for_ranks(site.model.pools.most_ranks)
     environment = {
         "VLLM_HOST_IP": site.address,
         "VLLM_NIXL_SIDE_CHANNEL_HOST": site.address,
@@ -112,9 +110,6 @@ def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
         "LMCACHE_TRACK_USAGE": "false",
         "LMCACHE_DISABLE_BANNER": "1",
     }
-    if ranks > 1:
-        # Dynamo holds the GIL while it waits for these threads at start, and each rank can make one wait for the GIL.
-        environment["DYN_RUNTIME_NUM_WORKER_THREADS"] = str(ranks + _SPARE_THREADS)
     if site.address == "127.0.0.1":
         environment |= {"UCX_NET_DEVICES": "lo", "GLOO_SOCKET_IFNAME": "lo"}
     return environment | _CPU_ENVIRONMENT if site.model.engine.kind is EngineKind.CPU else environment
