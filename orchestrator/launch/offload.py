@@ -12,6 +12,8 @@ from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.sizing import offload_tiers
 
+_WITHOUT_BEARING_ON_KV = {"min", "max", "initial", "memory", "shared_memory", "pod"}
+
 
 def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     tiers, cache = offload_tiers(site.model, role), site.model.cache
@@ -36,12 +38,12 @@ def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
 
 
 def _disk_layout(site: Site, role: Role) -> str:
-    """Everything that gives stored KV its meaning. LMCache's own keys cover only some of it."""
+    """What of the spec gives stored KV its meaning. The worker adds its weights and its packages."""
     model = site.model
     layout = [
         site.model_path,
-        model.engine.model_dump(mode="json", exclude={"drain_timeout", "kv_cache_size", "max_model_len", "image"}),
-        model.pools.by_role()[role].gpus,
+        model.engine.model_dump(mode="json", exclude={"drain_timeout", "kv_cache_size", "max_model_len"}),
+        model.pools.by_role()[role].model_dump(mode="json", exclude=_WITHOUT_BEARING_ON_KV),
         model.vision.split_images,
         model.cache and model.cache.disk and model.cache.disk.compression,
     ]

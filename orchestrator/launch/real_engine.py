@@ -89,7 +89,12 @@ def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any]
     connectors = [lmcache.connector(ports.cache, f"{WORKER_PACKAGE}.salted_lmcache")] if model.cache_of(role) else []
     if role in (Role.PREFILL, Role.DECODE):
         connectors.append(
-            {"kv_connector": "NixlConnector", "kv_role": "kv_consumer" if role.decodes else "kv_producer"}
+            {
+                "kv_connector": "NixlConnector",
+                "kv_connector_module_path": f"{WORKER_PACKAGE}.handoff.connector",
+                "kv_role": "kv_consumer" if role.decodes else "kv_producer",
+                **({"kv_load_failure_policy": "recompute"} if role.decodes else {}),
+            }
         )
     connectors = [connector | device for connector in connectors]
     if len(connectors) < 2:

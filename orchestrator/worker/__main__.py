@@ -16,6 +16,7 @@ from .cache_server import cache_server
 from .disk_slot import DiskSlot
 from .download import download
 from .drain import Drain
+from .fingerprint import stored_kv_identity
 from .gpu.checks import set_up_or_exit, uses_gpus
 from .heartbeat import Heartbeat
 
@@ -62,7 +63,8 @@ def _set_up_vision(settings: dict[str, Any]) -> None:
 def _start_cache(options: argparse.Namespace, stack: ExitStack) -> None:
     slot = None
     if options.disk_folder:
-        slot = DiskSlot(options.disk_folder, options.disk_layout, options.disk_keep_bytes, options.disk_retention)
+        identity = stored_kv_identity(options.disk_layout, Path(dynamo_hooks.argument("model")))
+        slot = DiskSlot(options.disk_folder, identity, options.disk_keep_bytes, options.disk_retention)
         stack.enter_context(slot)
     stack.enter_context(cache_server(options.cache_server, options.cache_http_port, slot.files if slot else None))
     CacheEndpoint(options.cache_http_port, slot).serve(os.environ["DYN_SYSTEM_HOST"], options.cache_stats_port)

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from .prometheus import RUNNING_REQUESTS, total
+from .prometheus import KV_IN_USE, RUNNING_REQUESTS, total
 
 _POLL_S = 0.25
 _BEFORE_FIRST_TOKEN = "dynamo_frontend_queued_requests"
 _LONGEST_LULL_WAIT_S = 60  # clients that keep their connections may never leave a lull
-_KV_IN_USE = "vllm:kv_cache_usage_perc"
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Drain:
                 metrics = await response.text()
         except (aiohttp.ClientError, TimeoutError):
             return False  # not knowing is no reason to cut requests off
-        return not total(metrics, RUNNING_REQUESTS) and not (self.hands_over_kv and total(metrics, _KV_IN_USE))
+        return not total(metrics, RUNNING_REQUESTS) and not (self.hands_over_kv and total(metrics, KV_IN_USE))
 
 
 async def first_tokens_sent(frontend_url: str, timeout_s: float) -> None:

@@ -1,4 +1,4 @@
-"""Runs Dynamo's programs so that they drain, and end if they hang. Every use of their private parts is here."""
+"""Runs Dynamo's programs so that they drain, and end if they hang. The parts that it changes are private."""
 
 import asyncio
 import functools
@@ -28,10 +28,13 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
     from dynamo.vllm import main as program
     from dynamo.vllm.engine_monitor import VllmEngineMonitor
 
+    from . import handlers
+
     async def check_health(monitor: Any) -> None:
         await monitor.engine_client.check_health()
         heartbeat.check(monitor.engine_client.is_paused)  # the engine's own loop answers this, between two steps
 
+    handlers.install()
     VllmEngineMonitor._run_health_check = check_health
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
     program.install_signal_handlers = functools.partial(program.install_signal_handlers, drain_callback=drain.wait)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from orchestrator.client import embedding_part
+from orchestrator.signals.cache_hits import PROMPT_TOKENS
 from orchestrator.traffic.pictures import QUESTION, image_part, picture
 from tests.support.client import metric
 from tests.support.deployment import running
@@ -35,10 +36,10 @@ def up(folder):
         yield up
 
 
-def logprobs(up, part):
+def logprobs(up, part, **more):
     messages = [{"role": "user", "content": [part, {"type": "text", "text": QUESTION}]}]
     body = {"model": "m", "messages": messages, "max_tokens": 4, "temperature": 0, "logprobs": True, "top_logprobs": 1}
-    answer = httpx.post(f"{up.url}/v1/chat/completions", json=body, timeout=120)
+    answer = httpx.post(f"{up.url}/v1/chat/completions", json=body | more, timeout=120)
     assert answer.is_success, answer.text
     return [token["logprob"] for token in answer.json()["choices"][0]["logprobs"]["content"]]
 
@@ -53,6 +54,15 @@ def test_three_pools_match_transformers(up, folder):
 
 
 @pytest.mark.cpu_only
+def test_a_requests_own_processor_settings_hold_in_both_pools(up):
+    def computed_on_decode():
+        return metric(up.port_url("decode-0"), PROMPT_TOKENS, source="local_compute")
+
+    before, usual = computed_on_decode(), logprobs(up, unseen_picture(2))
+    small = logprobs(up, unseen_picture(2), mm_processor_kwargs={"max_pixels": 112 * 112})
+    assert small != pytest.approx(usual, abs=0.03) and computed_on_decode() == before
+
+
 def test_the_encode_pool_grows_under_a_burst_of_images(up):
     enough, seeds = threading.Event(), count()
 

@@ -68,6 +68,41 @@ def test_sampling_and_log_probabilities_need_no_compiler(up):
     assert answer.usage["completion_tokens"] == 5
 
 
+def test_forty_choices_hold_no_word_of_another_clients_prompt(up):
+    client, enough = openai.OpenAI(base_url=f"{up.url}/v1", api_key="unused"), threading.Event()
+
+    def complete(prompt, n=1):
+        choices = client.completions.create(model="m", prompt=prompt, n=n, max_tokens=1, temperature=0.01, logprobs=1)
+        return [(choice.text, choice.logprobs.token_logprobs[0]) for choice in choices.choices]
+
+    def riddle(word):
+        return f"{fresh_prompt(150)}. The code word is {word}. Again: the code word is"
+
+    def keep_asking():
+        while not enough.is_set():
+            complete(riddle("tiger"))
+
+    prompt = riddle("apple")
+    with ThreadPoolExecutor(2) as threads:
+        others = [threads.submit(keep_asking) for _ in range(2)]
+        try:
+            choices = complete(prompt, 40)
+        finally:
+            enough.set()
+    ((text, logprob),) = complete(prompt)
+    assert choices == [(text, pytest.approx(logprob, abs=0.01))] * 40 and not any(one.result() for one in others)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [({"best_of": 2}, "`best_of`"), ({"echo": True}, "`echo`"), ({"prompt": "word " * 3000}, "maximum context length")],
+)
+def test_without_a_gateway_a_worker_refuses_what_it_can_see_and_says_why(up, fields, cause):
+    client = openai.OpenAI(base_url=f"{up.url}/v1", api_key="unused")
+    with pytest.raises(openai.BadRequestError, match=cause):
+        client.completions.create(**{"model": "m", "prompt": "Hello", "max_tokens": 1} | fields)
+
+
 def test_kv_moves_over_nixl_and_decode_recomputes_no_prompt(up):
     def figures():
         moved = metric(up.port_url("decode-0"), "vllm:nixl_bytes_transferred_sum")

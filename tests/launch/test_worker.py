@@ -66,6 +66,7 @@ def test_stored_kv_is_tied_to_its_layout(tmp_path):
         return worker_flags(tmp_path, Role.PREFILL, cache=CACHE, engine=engine)["disk-layout"]
 
     assert layout() == layout(drainTimeout="5s") != layout(kvCacheDtype="fp8")
+    assert layout() != layout(image="engine:2")
 
 
 def test_gpus_are_shared_out_between_ranks_and_tensor_parallelism(tmp_path):

@@ -1,11 +1,13 @@
 """Extends Dynamo's handling of media, which is private, with embeddings, limits, and errors that name the item."""
 
 import asyncio
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from dynamo.common.constants import DisaggregationMode
 from dynamo.llm.exceptions import InvalidArgument
 from dynamo.vllm import handlers
 from dynamo.vllm.multimodal_utils import request_processor as upstream
@@ -32,7 +34,7 @@ def install(vision: Vision) -> None:
             assert vision.family
             return PromptBuilder(self.engine_client.vllm_config.model_config, vision.family)
 
-        async def prepare_input(self, request: dict[str, Any], *arguments: Any) -> Any:
+        async def prepare_input(self, request: dict[str, Any], request_id: str, context: Any, _: Any) -> Any:
             # A client's ids would become cache keys, and so give it the KV of another's image.
             request = request | {"multi_modal_uuids": None}
             media = request.get("multi_modal_data") or {}
@@ -49,7 +51,12 @@ def install(vision: Vision) -> None:
                     request | {_BUILT: await self._mixed(request, urls)}, None, None
                 )
             try:
-                return await super().prepare_input(request, *arguments)
+                # As a decode worker, Dynamo would put stand-ins for Qwen-VL's images. vLLM makes cache keys of them,
+                # and computes from them whenever it has no KV from prefill.
+                prepare = upstream.VllmMultimodalRequestProcessor.prepare_input
+                return await prepare(
+                    self._loader_for(request), request, request_id, context, DisaggregationMode.PREFILL
+                )
             except Exception:
                 for index in pictures:
                     await self._picture(request, urls, index)
@@ -57,6 +64,14 @@ def install(vision: Vision) -> None:
 
         def build_tokens_prompt(self, request: dict[str, Any], *arguments: Any) -> Any:
             return request.get(_BUILT) or super().build_tokens_prompt(request, *arguments)
+
+        def _loader_for(self, request: dict[str, Any]) -> Any:
+            """The encode pool would ignore a request's own settings for the processor."""
+            if not upstream.get_mm_processor_kwargs(request):
+                return self
+            local = copy.copy(self)
+            local.embedding_loader = None
+            return local
 
         async def _picture(self, request: dict[str, Any], urls: list[str], index: int) -> Any:
             with _blaming(f"image {index + 1}"):

@@ -1,0 +1,33 @@
+"""Tells whether KV was computed by the same weights and the same engine, which a path or an image's tag does not."""
+
+import hashlib
+import os
+from importlib.metadata import distributions
+from pathlib import Path
+
+_MODEL_FILES = ("*config.json", "*.safetensors", "*.bin", "*.pt", "*.gguf", "*.py")
+_SAMPLES_PER_FILE, _SAMPLE_BYTES = 128, 4096  # reading all of a large model twice would add minutes to each start
+
+
+def weights_digest(model: Path) -> str:
+    """The same for every copy of a folder. It samples each file, so it can miss a change to a very small part."""
+    digest = hashlib.sha256()
+    for path in _files(model):
+        size = path.stat().st_size
+        digest.update(f"{path.name} {size}".encode())
+        with path.open("rb", buffering=0) as file:
+            for offset in range(0, size, max(size // _SAMPLES_PER_FILE, _SAMPLE_BYTES)):
+                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
+    return digest.hexdigest()[:16]
+
+
+def stored_kv_identity(layout: str, model: Path) -> str:
+    """Stricter, since a cache that is dropped in error costs only time: any file that was written anew counts."""
+    is_hub_commit = model.parent.name == "snapshots"  # which never changes, however often it is downloaded
+    written = model.name if is_hub_commit else [path.stat().st_mtime_ns for path in _files(model)]
+    packages = sorted(f"{package.name} {package.version}" for package in distributions())
+    return hashlib.sha256(repr((layout, weights_digest(model), written, packages)).encode()).hexdigest()[:16]
+
+
+def _files(model: Path) -> list[Path]:
+    return sorted(path for pattern in _MODEL_FILES for path in model.glob(pattern))
