@@ -1,6 +1,7 @@
 """Envoy's listener and clusters, and the bootstrap that makes it ask for them. All as Envoy's JSON."""
 
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,24 +11,7 @@ AUTH, LIMIT, BUFFER, PARSE = "api_key_auth", "local_ratelimit", "buffer", "json_
 _FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
-# Dynamo's errors lack the `error` object that OpenAI's clients read. And while it has no decode worker it closes its
-# endpoints, with an empty 404. A 503 is the truth, and makes clients try again.
-_WRAP_ERRORS = """
-function envoy_on_response(handle)
-  local status = tonumber(handle:headers():get(":status"))
-  if status < 400 then return end
-  local body = handle:body(true)
-  local text = body:getBytes(0, body:length())
-  if status == 404 and text == "" then
-    handle:headers():replace(":status", "503")
-    handle:headers():replace("content-type", "application/json")
-    text = '{"message":"This model has no worker just now.","type":"Service Unavailable","code":503}'
-  end
-  if text:sub(1, 11) == '{"message":' then
-    handle:headers():replace("content-length", body:setBytes('{"error":' .. text .. "}"))
-  end
-end
-"""
+_OPENAI_API = files("router").joinpath("openai_api.lua").read_text()
 
 
 def filter_config(name: str, message: str, **fields: Any) -> Config:
@@ -83,7 +67,7 @@ def listener(host: str, port: int) -> Config:
         LIMIT: filter_config(LIMIT, "LocalRateLimit", stat_prefix="keys"),
         BUFFER: filter_config(BUFFER, "Buffer", max_request_bytes=1),
         PARSE: filter_config(PARSE, "JsonToMetadata", request_rules=rules),
-        "lua": filter_config("lua", "Lua", default_source_code={"inline_string": _WRAP_ERRORS}),
+        "lua": filter_config("lua", "Lua", default_source_code={"inline_string": _OPENAI_API}),
         "router": filter_config("router", "Router", suppress_envoy_headers=True),
     }
     manager = {
