@@ -2,8 +2,10 @@
 
 import pytest
 
+from orchestrator.control.verify.answers import Answer, Token
 from orchestrator.control.verify.checks import findings
-from orchestrator.control.verify.evidence import Answer, Evidence, Token
+from orchestrator.control.verify.differential import Differential
+from orchestrator.control.verify.evidence import Evidence
 from tests.support.specs import load_offline
 
 HEALTHY = {
@@ -30,6 +32,10 @@ HEALTHY = {
         ({"token": Token("c", {"c": -1.0})}, ["same answer"]),
         ({"token": Token("a", {"a": -3.0})}, ["same answer"]),
         ({"token": Token("b", {"b": -1.0, "a": -1.02})}, []),
+        ({"choice": Answer([Token("c", {"c": -1.0})])}, ["concurrent answers"]),
+        ({"choice": Answer(error="HTTP 500")}, ["concurrent answers"]),
+        ({"held": True}, ["leases"]),
+        ({"held": None}, []),
         ({"error": "HTTP 503"}, ["answers"]),
     ],
 )
@@ -40,6 +46,7 @@ def test_a_check_fails_with_a_remedy_when_its_thing_is_broken(tmp_path, broken, 
         after[kind]["one"] += broken.get(name, line) + "\n"
     first = Token("a", {"a": -1.0, "b": -1.01})
     answers = [Answer([first], 800, 0.2, 0.02), Answer([broken.get("token", first)], error=broken.get("error"))]
-    found = dict(findings(Evidence(model, before, after, answers)))
+    differential = Differential([(answers[0], broken.get("choice", answers[0]))], broken.get("held", False))
+    found = dict(findings(Evidence(model, before, after, answers, differential)))
     assert [name for name, finding in found.items() if finding.verdict == "fail" and finding.remedy] == failing
     assert broken or {finding.verdict for finding in found.values()} == {"pass"}

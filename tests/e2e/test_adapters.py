@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 
 import jsonschema
-import numpy as np
 import openai
 import pytest
-from safetensors.numpy import save_file
 
 from orchestrator.signals.cache_hits import PROMPT_TOKENS
+from tests.support.adapters import make_adapter
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab
 from tests.support.specs import write_spec
@@ -24,19 +23,6 @@ TEMPLATE_WITH_TOOLS = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant\n"
 )
-
-
-def make_adapter(folder):
-    folder.mkdir()
-    rng, weights = np.random.default_rng(0), {}
-    for layer in range(30):
-        for name, shape in (("lora_A", (8, 576)), ("lora_B", (192, 8))):
-            weights[f"base_model.model.model.layers.{layer}.self_attn.v_proj.{name}.weight"] = rng.normal(
-                0, 0.2, shape
-            ).astype(np.float32)
-    save_file(weights, folder / "adapter_model.safetensors")
-    config = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["v_proj"], "bias": "none"}
-    (folder / "adapter_config.json").write_text(json.dumps(config))
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,10 @@ def test_it_passes_says_what_mock_cannot_show_and_harms_no_live_request(tmp_path
         with load(up.url, 2) as outcomes:
             busy = up.verify()
     assert named(idle, "pass") == ["answers", "prefill to decode", "KV routing", "targets when idle"]
-    assert named(idle, "not checked") == ["same answer", "RAM tier", "disk tier", "transfer speed", "block size"]
+    assert named(idle, "not checked") == [
+        *("same answer", "concurrent answers", "leases"),
+        *("RAM tier", "disk tier", "transfer speed", "block size"),
+    ]
     assert not named(busy, "fail") and not errors(outcomes)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from orchestrator.control.verify.evidence import CACHE, FRONTEND, Answer, Evidence
+from orchestrator.control.verify.answers import Answer
+from orchestrator.control.verify.evidence import CACHE, FRONTEND, Evidence
 from orchestrator.pools import Role
 from orchestrator.signals.cache_hits import PROMPT_TOKENS, TIER_HITS
 from orchestrator.spec.choices import Compression, EngineKind, RouterMode
@@ -68,6 +69,27 @@ def _same_answer(seen: Evidence) -> Finding:
     detail = f"the prompt got {'the same' if is_same else 'another'} answer once it was cached"
     remedy = "Cached or transferred KV is wrong. Run `purge`, and compare the pools' images and `args`."
     return _judged(is_same, detail, remedy)
+
+
+def _concurrent_answers(seen: Evidence) -> Finding:
+    if not seen.differential:
+        return _MOCK
+    pairs = seen.differential.pairs
+    if error := next((answer.error for pair in pairs for answer in pair if answer.error), None):
+        return Finding(Verdict.FAIL, error, "Look for errors in the workers' logs.")
+    same = sum(_agree(*pair) for pair in pairs)
+    detail = f"{same} of {len(pairs)} choices, asked for at once, equal the answer that their prompt gets alone"
+    remedy = "Requests get each other's KV. Stop serving, and see that the workers' image is of this release."
+    return _judged(same == len(pairs), detail, remedy)
+
+
+def _leases(seen: Evidence) -> Finding:
+    if not seen.differential or seen.model.pools.aggregated:
+        return _NO_SPLIT if seen.differential else _MOCK
+    if (is_held := seen.differential.holds_blocks) is None:
+        return Finding(Verdict.NOT_CHECKED, "prefill holds blocks, but the deployment is not idle")
+    remedy = "Decode does not read them, or prefill does not hear that it has. Look for NIXL errors in both logs."
+    return _judged(not is_held, f"prefill holds {'' if is_held else 'no '}blocks after the answers", remedy)
 
 
 def _agree(first: Answer, second: Answer) -> bool:
@@ -152,6 +174,8 @@ def _targets(seen: Evidence) -> Finding:
 _CHECKS: dict[str, Callable[[Evidence], Finding]] = {
     "prefill to decode": _handover,
     "same answer": _same_answer,
+    "concurrent answers": _concurrent_answers,
+    "leases": _leases,
     "KV routing": _router,
     "RAM tier": _ram,
     "disk tier": _disk,
