@@ -14,7 +14,7 @@ _CPU_ARGUMENTS = [
     "--enforce-eager",
     "--max-num-seqs=4",
     "--gpu-memory-utilization=0.1",  # on the CPU this is a share of RAM, which vLLM checks is free
-    f"--worker-extension-cls={WORKER_PACKAGE}.quiet_nixl.QuietNixl",
+    f"--worker-extension-cls={WORKER_PACKAGE}.cpu_patches.CpuPatches",
 ]
 _CPU_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
