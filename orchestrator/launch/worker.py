@@ -6,7 +6,7 @@ from orchestrator.launch.command import Command, Site, entry_point
 from orchestrator.launch.offload import cache_options
 from orchestrator.launch.ports import WorkerPorts
 from orchestrator.launch.real_engine import encoding_arguments, vision_settings, vllm_arguments, vllm_environment
-from orchestrator.launch.simulated import simulated_engine
+from orchestrator.launch.simulated import launch_config, simulated_engine
 from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.shape import ModelShape
@@ -50,7 +50,7 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
 def _mocker(site: Site, role: Role, shape: ModelShape | None, options: list[str], arguments: list[str]) -> list[str]:
     engine = simulated_engine(site.model, role, shape)
     engine["max_model_len"] = site.model.engine.max_model_len or (shape.context_tokens if shape else None)
-    description = json.dumps({"engine": engine, "dynamo": {"enable_local_indexer": True}})
+    description = json.dumps({**launch_config(engine), "dynamo": {"enable_local_indexer": True}})
     return entry_point(
         "mocker",
         # The mocker's own --startup-time takes requests at once, and holds them.

@@ -27,7 +27,6 @@ def ranks_that_serve(up, count):
     return seen
 
 
-@pytest.mark.xfail(strict=True, reason="the mocker is not yet given `launch_config`")
 def test_every_rank_serves_and_the_autoscaler_counts_workers_not_ranks(tmp_path):
     layout = {"gpus": 4, "dataParallel": 4, "expertParallel": True}
     spec = write_spec(
