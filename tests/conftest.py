@@ -6,6 +6,8 @@ from orchestrator.backends.local.engine_env import engine_python
 from orchestrator.spec.choices import EngineKind
 from tests.support import gpus
 
+pytest_plugins = ["tests.support.offline"]
+
 # Container images often set this, and each of the many commands here would then compile its libraries anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

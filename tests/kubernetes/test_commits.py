@@ -15,7 +15,6 @@ from tests.support.cluster.release import Release as Installed
 from tests.support.hub import running_hub
 from tests.support.specs import model_section, shouting_tokenizer
 
-pytest_plugins = ["tests.support.offline"]
 PARTS = {"adapters": {"a": "org/a@main"}, "vision": {"projectors": {"p": "org/p"}}}
 REPOSITORIES = {"org/m": "config.json", "org/a": "adapter_config.json", "org/p": "projector.json"}
 

@@ -10,7 +10,6 @@ from orchestrator.spec.model import Model
 from orchestrator.worker.download import MOCK_TOKENIZER, HubError, download, folder_of, pin, split_commit
 from tests.support.specs import SMALL_MODEL, model_section, shouting_tokenizer
 
-pytest_plugins = ["tests.support.offline"]
 SHARDED = {
     "config.json": "{}",
     "tokenizer.json": "{}",
