@@ -19,6 +19,8 @@ _CPU_ARGUMENTS = [
 _CPU_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    # The model then runs in the engine's own process, as on one GPU. A process of its own only serves to bind threads.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "UCX_TLS": "tcp,sm,self",
     "CUDA_VISIBLE_DEVICES": "",
     # Even when eager, vLLM builds its sampler on first use: that stalls a request, or fails without a C++ compiler.
