@@ -10,7 +10,7 @@ from orchestrator.spec.model import Spec
 
 
 @dataclass(frozen=True)
-class Situation:
+class ObservedState:
     spec: Spec
     fleet: Mapping[str, Serving]  # by model
     stored: str | None = None
@@ -20,7 +20,7 @@ class Situation:
 
 
 class Backend(Protocol):
-    async def look(self) -> Situation:
+    async def look(self) -> ObservedState:
         """Raises a `TrimtabError` when it cannot see."""
 
     async def resize(self, decision: Decision) -> None:

@@ -11,7 +11,7 @@ from typer import Option
 from orchestrator.cli.options import Authority, Json, Out, RateScale, TraceFile, Url, seconds_of
 from orchestrator.errors import InputError, TrimtabError
 
-_MOST_VALUES = 20_000_000
+_MAX_VALUES = 20_000_000
 
 
 def bench(
@@ -103,8 +103,8 @@ def bench(
 
 def _dimensions(text: str, images: int) -> tuple[int, ...]:
     sizes = tuple(map(int, re.findall(r"\d{1,9}", text)))
-    if not sizes or not 0 < images * math.prod(sizes) <= _MOST_VALUES:
+    if not sizes or not 0 < images * math.prod(sizes) <= _MAX_VALUES:
         raise InputError(
-            f"--embedding-shape: write it like 768 or 64x12288, for at most {_MOST_VALUES:,} values a request"
+            f"--embedding-shape: write it like 768 or 64x12288, for at most {_MAX_VALUES:,} values a request"
         )
     return sizes

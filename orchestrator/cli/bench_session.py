@@ -21,7 +21,7 @@ from orchestrator.traffic.request import Outcome, Request
 from orchestrator.traffic.score import attainment, holds
 
 Send = Callable[[Sequence[Request], Callable[[Outcome], None]], Awaitable[None]]
-_PRECISION, _MOST_STEPS = 1.08, 12
+_PRECISION, _MAX_STEPS = 1.08, 12
 
 
 class PoolWatch:
@@ -95,7 +95,7 @@ class BenchSession:
             else:
                 fails = rate
             is_hopeless = not passes and (len(requests) < 10 or all(outcome.error for outcome in run.outcomes))
-            if is_hopeless or (fails and passes * _PRECISION >= fails) or len(self.steps) == _MOST_STEPS:
+            if is_hopeless or (fails and passes * _PRECISION >= fails) or len(self.steps) == _MAX_STEPS:
                 break
             rate = (passes * fails) ** 0.5 if passes and fails else 2 * rate if passes else rate / 2
         return passes or None, best or run

@@ -72,7 +72,7 @@ class Scene:
         try:
             await drive(supervisor.url, _MODEL, demo_requests(), self._outcomes.append)
         finally:
-            history = supervisor.narrator.history.counted_from(start_s)
+            history = supervisor.recorder.history.counted_from(start_s)
             targets = targets_of(supervisor.setup.spec.models[_MODEL])
             self.run = Run("mock", targets, self._outcomes, supervisor.gpu_hours() - gpu_hours_before, history)
 

@@ -30,7 +30,7 @@ def up(
     from orchestrator.backends.local.supervisor import Supervisor
     from orchestrator.cli.serving import serve
     from orchestrator.cli.terminal import results
-    from orchestrator.control.api.server import Door
+    from orchestrator.control.api.server import Listener
     from orchestrator.control.keys import read_keys
     from orchestrator.errors import InputError
     from orchestrator.spec.load import load_spec
@@ -52,6 +52,6 @@ def up(
         if not gateway.keys_file:
             raise InputError("gateway.keysSecret: on one machine the keys come from keysFile")
         read_keys(gateway.keys_file)
-    Door(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
+    Listener(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
     control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute())
     serve(checked, Options(host, port, logs, engine_python, control), announce_and_wait)

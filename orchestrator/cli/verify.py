@@ -3,7 +3,7 @@
 from orchestrator.cli.options import CONTROLLER, Authority, ControllerAddress, Json, ModelChoice
 from orchestrator.errors import TrimtabError
 
-_PATIENCE_S = 600
+_TIMEOUT_S = 600
 
 
 def verify(
@@ -13,7 +13,7 @@ def verify(
     from orchestrator.cli.terminal import print_json, results
     from orchestrator.control.api.client import ControlClient
 
-    checks = ControlClient(controller, ca).call("Verify", _PATIENCE_S, model=model)["checks"]
+    checks = ControlClient(controller, ca).call("Verify", _TIMEOUT_S, model=model)["checks"]
     if as_json:
         print_json({"checks": checks})
     else:

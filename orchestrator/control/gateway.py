@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.backends.base import Situation
+from orchestrator.backends.base import ObservedState
 from orchestrator.control import xds
 from orchestrator.control.keys import read_keys
 from orchestrator.errors import InputError
@@ -16,9 +16,9 @@ class GatewayFeed:
         self._discovery, self._listener, self._keys_path = discovery, gateway.listener(host, port), keys
         self._keys: Mapping[str, str] | None = None
 
-    def update(self, situation: Situation, shares: Mapping[str, Mapping[str, float]]) -> str | None:
+    def update(self, observed: ObservedState, shares: Mapping[str, Mapping[str, float]]) -> str | None:
         """Returns what is wrong, if anything."""
-        if not (settings := situation.spec.gateway):
+        if not (settings := observed.spec.gateway):
             return None
         problem = self._read_keys() if settings.has_keys else None
         if problem and self._keys is None:  # a running gateway keeps the keys that the last controller gave it
@@ -34,10 +34,10 @@ class GatewayFeed:
             settings.max_body,
             settings.separate_caches,
         )
-        models = situation.spec.models
+        models = observed.spec.models
         live_targets = {name: (model.targets.ttft, model.targets.itl) for name, model in models.items() if model.batch}
-        frontends = {name: serving.frontends for name, serving in situation.fleet.items()}
-        frontends |= {batch_cluster(name): situation.fleet[name].batch_frontends for name in live_targets}
+        frontends = {name: serving.frontends for name, serving in observed.fleet.items()}
+        frontends |= {batch_cluster(name): observed.fleet[name].batch_frontends for name in live_targets}
         adapters = {adapter: variants for name, variants in shares.items() for adapter in models[name].adapters}
         self._discovery.publish(
             {

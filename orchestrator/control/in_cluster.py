@@ -17,7 +17,7 @@ from orchestrator.backends.kubernetes.lease import RENEW_S, Lease
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.pods import HTTP_PORT
 from orchestrator.backends.probes import Probes
-from orchestrator.control.api.server import Door
+from orchestrator.control.api.server import Listener
 from orchestrator.control.assembly import controller_of
 from orchestrator.control.gateway import GatewayFeed
 from orchestrator.control.metrics import serve_metrics
@@ -38,15 +38,15 @@ async def main(release: Release) -> None:
     settings.retries, settings.connection_pool_maxsize = 0, 16
     api = Api(client.ApiClient(settings), release.namespace)
     tls = os.environ.get("TRIMTAB_TLS")
-    door = Door("::", CONTROL_PORT, os.environ["TRIMTAB_TOKEN"].strip(), Path(tls) if tls else None)
+    listener = Listener("::", CONTROL_PORT, os.environ["TRIMTAB_TOKEN"].strip(), Path(tls) if tls else None)
     ending = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
     keys = os.environ.get("TRIMTAB_KEYS")
-    async with aiohttp.ClientSession() as session, serve_discovery(f"[::]:{XDS_PORT}", door.token) as discovery:
+    async with aiohttp.ClientSession() as session, serve_discovery(f"[::]:{XDS_PORT}", listener.token) as discovery:
         feed = GatewayFeed(discovery, "0.0.0.0", HTTP_PORT, Path(keys) if keys else None)
         backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
         async with (
-            controller_of(backend, door, feed.update) as controller,
+            controller_of(backend, listener, feed.update) as controller,
             serve_metrics(controller, METRICS_PORT),
             asyncio.TaskGroup() as tasks,
         ):

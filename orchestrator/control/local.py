@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.local.api import connect
-from orchestrator.control.api.server import Door
+from orchestrator.control.api.server import Listener
 from orchestrator.control.assembly import controller_of
 from orchestrator.spec.model import Spec
 
 
 async def main(settings: dict[str, Any]) -> None:
-    door = Door(
+    listener = Listener(
         settings["host"], settings["port"], os.environ.get("TRIMTAB_TOKEN"), settings["tls"] and Path(settings["tls"])
     )
     spec, feed = Spec.model_validate_json(settings["spec"]), None
@@ -29,7 +29,7 @@ async def main(settings: dict[str, Any]) -> None:
             place = settings["gateway"]
             discovery = await stack.enter_async_context(serve_discovery(f"unix:{place['xds']}", None))
             feed = GatewayFeed(discovery, place["host"], place["port"], spec.gateway.keys_file).update
-        controller = await stack.enter_async_context(controller_of(backend, door, feed))
+        controller = await stack.enter_async_context(controller_of(backend, listener, feed))
         await controller.run()
 
 

@@ -33,16 +33,16 @@ class _Gauges(Collector):
         self._controller = controller
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        situation = self._controller.situation
-        is_leader = bool(situation and situation.is_leader and not self._controller.failure)
+        observed = self._controller.observed
+        is_leader = bool(observed and observed.is_leader and not self._controller.failure)
         yield GaugeMetricFamily(
             "trimtab_leader", "1 on the controller that acts; only it has the other gauges", is_leader
         )
-        if not (situation and is_leader):
+        if not (observed and is_leader):
             return
         status = status_of(self._controller)
         yield GaugeMetricFamily(
-            "trimtab_spec_refused", "1 while the newest spec is refused", "spec" in situation.problems
+            "trimtab_spec_refused", "1 while the newest spec is refused", "spec" in observed.problems
         )
         yield GaugeMetricFamily("trimtab_gpus", "GPUs in use", status.gpus)
         for name, (field, meaning) in _OF_MODELS.items():
@@ -78,7 +78,7 @@ async def serve_metrics(controller: Controller, port: int) -> AsyncIterator[None
         return web.Response(status=200 if time.monotonic() - controller.ticked_s < _STALLED_S else 503)
 
     async def ready(_: web.Request) -> web.Response:
-        return web.Response(status=200 if controller.situation else 503, text=controller.failure)
+        return web.Response(status=200 if controller.observed else 503, text=controller.failure)
 
     application = web.Application()
     application.add_routes([web.get("/metrics", metrics), web.get("/live", live), web.get("/ready", ready)])

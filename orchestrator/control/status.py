@@ -3,11 +3,11 @@
 import itertools
 import time
 
-from orchestrator.backends.base import Situation
+from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Pin
-from orchestrator.control.vitals import skew
+from orchestrator.control.slis import skew
 from orchestrator.pools import PoolKey
 
 _DECISIONS_SHOWN = 10
@@ -15,9 +15,9 @@ _DECISIONS_SHOWN = 10
 
 def status_of(controller: Controller) -> messages.Status:
     problems = [controller.failure] if controller.failure else []
-    if not (situation := controller.situation):
+    if not (observed := controller.observed):
         return messages.Status(problems=problems)
-    spec, history = situation.spec, controller.narrator.history
+    spec, history = observed.spec, controller.recorder.history
     changes = [
         (change.time_s, change.reason) for change in itertools.islice(reversed(history.changes), _DECISIONS_SHOWN)
     ]
@@ -27,14 +27,14 @@ def status_of(controller: Controller) -> messages.Status:
         mode="advisory" if spec.advisory else "paused" if controller.overrides.is_paused else "automatic",
         gpus=sum(workers.running * spec.pool(key).gpus for key, workers in controller.workers().items()),
         gpu_budget=spec.gpu_budget,
-        models={name: _model(controller, situation, name) for name in controller.observation.models},
+        models={name: _model(controller, observed, name) for name in controller.observation.models},
         decisions=[messages.Decision(time_s=time_s, text=text) for time_s, text in latest],
-        problems=[*problems, *situation.problems.values()],
+        problems=[*problems, *observed.problems.values()],
     )
 
 
-def _model(controller: Controller, situation: Situation, name: str) -> messages.ModelStatus:
-    spec, rollout = situation.spec, next((r for r in controller.overrides.rollouts if r.variant == name), None)
+def _model(controller: Controller, observed: ObservedState, name: str) -> messages.ModelStatus:
+    spec, rollout = observed.spec, next((r for r in controller.overrides.rollouts if r.variant == name), None)
     model, seen = spec.models[name], controller.observation.models[name]
     pins = {key: pin for pin in controller.overrides.pins for key in pin.pool_keys()}
     pools = {}
@@ -58,14 +58,14 @@ def _model(controller: Controller, situation: Situation, name: str) -> messages.
         ttft_target_s=model.targets.ttft,
         itl_target_s=model.targets.itl,
         attainment_target=model.targets.attainment,
-        revisions=len(situation.fleet[name].namespaces),
+        revisions=len(observed.fleet[name].namespaces),
         public_name=spec.public_name(name),
-        share=controller.shares(situation)[spec.public_name(name)][name],
+        share=controller.shares(observed)[spec.public_name(name)][name],
         rollout=messages.RolloutStatus(phase=rollout.phase, is_running=rollout.is_running, text=str(rollout))
         if rollout
         else None,
         pools=pools,
-        **controller.vitals[name].recent(),  # type: ignore[arg-type]
+        **controller.slis[name].recent(),  # type: ignore[arg-type]
     )
 
 

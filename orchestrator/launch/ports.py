@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass, fields, replace
 from typing import Self
 
 from cache import lmcache
-from orchestrator.spec.gpus import MOST_GPUS_PER_NODE
+from orchestrator.spec.gpus import MAX_GPUS_PER_NODE
 
 _PER_RANK = ("kv_events", "side_channel", "step_timings")  # each data-parallel rank adds its number to these
 
@@ -34,4 +34,4 @@ class WorkerPorts:
         return replace(self, **{name: first_free + index * ranks for index, name in enumerate(_PER_RANK)})
 
 
-PORTS_PER_WORKER = len(fields(WorkerPorts)) + len(_PER_RANK) * MOST_GPUS_PER_NODE
+PORTS_PER_WORKER = len(fields(WorkerPorts)) + len(_PER_RANK) * MAX_GPUS_PER_NODE

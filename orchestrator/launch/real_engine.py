@@ -66,8 +66,8 @@ def vision_settings(model: Model, role: Role) -> dict[str, Any]:
     """The worker applies these if the model's configuration shows a vision model."""
     vision, on_cpu = model.vision, model.engine.kind is EngineKind.CPU
     return {
-        "most_images": vision.max_images,
-        "most_embeddings": vision.max_embeddings,
+        "max_images": vision.max_images,
+        "max_embeddings": vision.max_embeddings,
         "splits_images": not on_cpu if vision.split_images is None else vision.split_images,
         "is_small": on_cpu,
         "has_encode_pool": model.pools.encode is not None,

@@ -53,7 +53,7 @@ def cheapest_split(attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role
     def holds_with(others: Mapping[Role, int], role: Role, size: int) -> bool:
         return attempt({**others, role: size}).holds
 
-    def least_beside(others: Mapping[Role, int], role: Role) -> int | None:
+    def min_beside(others: Mapping[Role, int], role: Role) -> int | None:
         return smallest(partial(holds_with, others, role), guess[role], bounds[role])
 
     def cost(sizes: Mapping[Role, int]) -> int:
@@ -65,9 +65,9 @@ def cheapest_split(attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role
             if all(size == bounds[role].most for role, size in ample.items()):
                 return None
             ample = {role: min(2 * size, bounds[role].most) for role, size in ample.items()}
-        found = threads.map(partial(least_beside, ample), bounds)
-        least = {role: min(size or ample[role], ample[role]) for role, size in zip(bounds, found, strict=True)}
-        ranges = (range(least[role], ample[role] + 1) for role in bounds)
+        found = threads.map(partial(min_beside, ample), bounds)
+        minimum = {role: min(size or ample[role], ample[role]) for role, size in zip(bounds, found, strict=True)}
+        ranges = (range(minimum[role], ample[role] + 1) for role in bounds)
         cells = sorted((dict(zip(bounds, sizes, strict=True)) for sizes in itertools.product(*ranges)), key=cost)
         for _, equals in itertools.groupby(cells, cost):
             if holding := [trial for trial in threads.map(attempt, equals) if trial.holds]:

@@ -16,7 +16,7 @@ from orchestrator.scaling.timeline import History
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#d9730d", "#2a8a5b", "#c4302b", "#7b8794"
 _SVG = "http://www.w3.org/2000/svg"
-_MOST_MARKS = 400
+_MAX_MARKS = 400
 _TICK_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
 
 
@@ -54,7 +54,7 @@ def _draw_pools(axes: Axes, history: History, end_s: float) -> dict[str, str]:
         axes.fill_between(times, sizes, step="post", color=colour, alpha=0.15, linewidth=0)
         times, sizes = _steps([(time_s, pools[key]) for time_s, pools in desired], end_s)
         axes.step(times, sizes, where="post", color=colour, label=key.role)
-        for index in range(1, len(desired) if len(desired) <= _MOST_MARKS else 0):
+        for index in range(1, len(desired) if len(desired) <= _MAX_MARKS else 0):
             if sizes[index] != sizes[index - 1]:
                 name = f"decision-{key.role}-{index}"
                 axes.plot(times[index], sizes[index], "o", color=colour, markersize=4.5, gid=name)

@@ -46,9 +46,9 @@ def plan_verdict(plan: Plan) -> str:
     if not plan.winner:
         return "Nothing holds within the spec's bounds and budget. Raise them, or relax the targets."
     costs = {name: trial.gpu_hours for name, trial in plan.options().items() if trial and trial.holds}
-    least = costs.pop(plan.winner)
-    others = "".join(f" {name.capitalize()} takes {cost / least - 1:.0%} more." for name, cost in costs.items())
-    return f"{plan.winner.capitalize()} is the cheapest that holds, at {least:.3g} GPU-hours.{others}"
+    minimum = costs.pop(plan.winner)
+    others = "".join(f" {name.capitalize()} takes {cost / minimum - 1:.0%} more." for name, cost in costs.items())
+    return f"{plan.winner.capitalize()} is the cheapest that holds, at {minimum:.3g} GPU-hours.{others}"
 
 
 def describe_sizes(trial: Trial) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.request import Outcome
 
-_MOST_STRETCHES = 240
-_LEAST_REQUESTS = 12  # in the average stretch
+_MAX_STRETCHES = 240
+_MIN_REQUESTS = 12  # in the average stretch
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Series:
 
 
 def series_of(outcomes: Sequence[Outcome], targets: LatencyTargets) -> Series:
-    count = min(max(len(outcomes) // _LEAST_REQUESTS, 2), _MOST_STRETCHES)
+    count = min(max(len(outcomes) // _MIN_REQUESTS, 2), _MAX_STRETCHES)
     width_s = max(max((outcome.due_s for outcome in outcomes), default=0), 1) / count
     stretches: list[list[Outcome]] = [[] for _ in range(count)]
     for outcome in outcomes:

@@ -32,7 +32,7 @@ class History:
         )
 
 
-class Narrator:
+class EventRecorder:
     """Picks out of each decision what is news."""
 
     def __init__(self, desired: Mapping[PoolKey, int]) -> None:

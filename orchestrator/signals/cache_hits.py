@@ -12,7 +12,7 @@ from orchestrator.worker.prometheus import total
 
 PROMPT_TOKENS = "vllm:prompt_tokens_by_source_total"
 TIER_HITS = {"RAM": "lmcache_mp_lookup_hit_l1_tokens_total", "disk": "lmcache_mp_lookup_hit_l2_tokens_total"}
-_MOST_ASKED = 50
+_MAX_ASKED = 50
 
 
 async def cache_hit_shares(session: aiohttp.ClientSession, workers: Sequence[Worker]) -> dict[str, float]:
@@ -28,5 +28,5 @@ async def cache_hit_shares(session: aiohttp.ClientSession, workers: Sequence[Wor
             from_disk = min(total(cache, TIER_HITS["disk"]), loaded)
             tokens.update(RAM=round(loaded - from_disk), disk=round(from_disk))
 
-    await asyncio.gather(*map(ask, workers[:_MOST_ASKED]))
+    await asyncio.gather(*map(ask, workers[:_MAX_ASKED]))
     return {tier: count / all_tokens for tier, count in tokens.items()} if (all_tokens := tokens.pop("all", 0)) else {}

@@ -7,8 +7,8 @@ import yaml
 
 from orchestrator.errors import InputError
 
-MOST_BYTES = 1_000_000
-MOST_VALUES = 100_000  # counted after aliases are expanded
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000  # counted after aliases are expanded
 DEEPEST_NESTING = 32
 
 KeyPath = tuple[str | int, ...]
@@ -31,8 +31,8 @@ class Document:
 
 
 def parse_document(content: bytes, name: str) -> Document:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{name}: a spec may have at most {MOST_BYTES:,} bytes")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{name}: a spec may have at most {MAX_BYTES:,} bytes")
     document = Document(name)
     try:
         loader = _ShallowLoader(content)
@@ -79,8 +79,8 @@ class _Reader:
 
     def read(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
         self._values += 1
-        if self._values > MOST_VALUES or depth > DEEPEST_NESTING:
-            limit = f"{MOST_VALUES:,} values or {DEEPEST_NESTING} levels"
+        if self._values > MAX_VALUES or depth > DEEPEST_NESTING:
+            limit = f"{MAX_VALUES:,} values or {DEEPEST_NESTING} levels"
             raise _refusal(f"with its aliases expanded, the spec has more than {limit}", node.start_mark)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path, depth + 1)

@@ -65,7 +65,7 @@ class Footprint:
 
     def _share(self, weight: Weight) -> float:
         if weight.use is not Use.EXPERTS:
-            return 1 / min(self.tensor_parallel, weight.most_shards or self.tensor_parallel)
+            return 1 / min(self.tensor_parallel, weight.max_shards or self.tensor_parallel)
         devices, experts = self.tensor_parallel * self.pool.data_parallel, self.shape.experts
         return math.ceil(experts / devices) / experts if self.pool.expert_parallel else 1 / devices
 

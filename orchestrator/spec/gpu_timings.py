@@ -26,7 +26,7 @@ from orchestrator.worker.download import split_commit
 _PACKAGE = "aiconfigurator_core"
 _BACKEND = "vllm"
 _STEP_TOKENS, _STEP_REQUESTS = 8192, 256  # the simulator's batch limits
-_LONGEST_PROMPT = 32_768
+_MAX_PROMPT = 32_768
 
 Settings = dict[str, Any]  # how the package is told of one pool's workers
 
@@ -131,7 +131,7 @@ def _profile(source: str, config: Path, reading: Settings, writing: Settings, kv
     if not path.exists():
         reader, writer = (EngineHandle.compile(source, **settings) for settings in (reading, writing))
         # The simulator takes each axis to be evenly spaced.
-        prompts, contexts = np.linspace(1, _LONGEST_PROMPT, 129), np.linspace(64, _LONGEST_PROMPT, 129)
+        prompts, contexts = np.linspace(1, _MAX_PROMPT, 129), np.linspace(64, _MAX_PROMPT, 129)
         held = np.linspace(0, kv_tokens, 48)
 
         def step_ms(tokens: float, context: float) -> float:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from orchestrator.spec.section import Text
 from orchestrator.spec.units import GIB, MIB, parse_size
 
-MOST_GPUS_PER_NODE = 8
+MAX_GPUS_PER_NODE = 8
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Gpu:
     name: str
     memory_bytes: int
     system: str | None = None  # its name in `aiconfigurator-core`, if that has timings of vLLM on it
-    per_node: int = MOST_GPUS_PER_NODE
+    per_node: int = MAX_GPUS_PER_NODE
 
 
 GPUS = {

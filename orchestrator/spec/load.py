@@ -10,14 +10,14 @@ from pydantic_core import ErrorDetails
 from orchestrator.errors import InputError
 from orchestrator.spec.checkpoint.files import syntax_fault
 from orchestrator.spec.choices import EngineKind
-from orchestrator.spec.document import MOST_BYTES, Document, parse_document
+from orchestrator.spec.document import MAX_BYTES, Document, parse_document
 from orchestrator.spec.findings import Finding, Severity
 from orchestrator.spec.model import Spec
 from orchestrator.spec.rules import review
 from orchestrator.spec.shape import ModelShape, find_shape
 from orchestrator.spec.sizing import cpu_kv_cache_size
 
-_MOST_ERRORS_SHOWN = 20
+_MAX_ERRORS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def load_spec(path: Path, engine: EngineKind | None = None) -> CheckedSpec:
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     return parse_document(content, str(path))
@@ -88,7 +88,7 @@ def _as_finding(error: ErrorDetails) -> Finding:
 
 
 def _refusal(document: Document, errors: list[Finding]) -> InputError:
-    lines = [f"{document.locate(error.path)}: {error.message}" for error in errors[:_MOST_ERRORS_SHOWN]]
+    lines = [f"{document.locate(error.path)}: {error.message}" for error in errors[:_MAX_ERRORS_SHOWN]]
     if len(errors) > len(lines):
         lines.append(f"and {len(errors) - len(lines)} more")
     return InputError("\n".join(lines))

@@ -10,15 +10,15 @@ from orchestrator.spec.kubernetes import Pod
 from orchestrator.spec.section import Count, Environment, Section, Text
 from orchestrator.spec.units import Bytes
 
-MOST_WORKERS = 10_000
+MAX_WORKERS = 10_000
 
 
 class Pool(Section):
-    min: Annotated[Count, Field(le=MOST_WORKERS)] = 1
+    min: Annotated[Count, Field(le=MAX_WORKERS)] = 1
     """Fewest workers."""
-    max: Annotated[Count, Field(le=MOST_WORKERS)] = 8
+    max: Annotated[Count, Field(le=MAX_WORKERS)] = 8
     """Most workers. 2 on `cpu`."""
-    initial: Annotated[Count, Field(le=MOST_WORKERS)] | None = None
+    initial: Annotated[Count, Field(le=MAX_WORKERS)] | None = None
     """Workers at the start. `min` if absent."""
     gpu: GpuName | None = None
     """The GPU type, such as `l40s`, `h100` or `b200`, or its memory, such as `40Gi`. It sizes the model and picks

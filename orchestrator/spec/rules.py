@@ -15,8 +15,8 @@ from orchestrator.spec.shape import ModelShape
 from orchestrator.spec.sizing import memory_parts, tier_sizes
 from orchestrator.spec.units import MIB, format_size
 
-_LEAST_SHARED_MEMORY = 256 * MIB
-_LEAST_TIER = MIB
+_MIN_SHARED_MEMORY = 256 * MIB
+_MIN_TIER = MIB
 _BLOCK_MULTIPLE = {EngineKind.CPU: 32, EngineKind.GPU: 16, EngineKind.MOCK: 2}
 
 
@@ -31,10 +31,10 @@ def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Find
 
 def _budget(spec: Spec) -> Iterator[Finding]:
     budget = spec.gpu_budget
-    least = sum(pool.min * pool.gpus for _, pool in spec.pools())
+    minimum = sum(pool.min * pool.gpus for _, pool in spec.pools())
     initial = sum(pool.initial_size * pool.gpus for _, pool in spec.pools())
-    if budget and least > budget:
-        yield error(f"the pools' minimums need {least} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
+    if budget and minimum > budget:
+        yield error(f"the pools' minimums need {minimum} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
     elif budget and initial > budget:
         yield error(f"the pools start on {initial} GPUs, but the budget is {budget}; lower an `initial`", "gpuBudget")
 
@@ -129,9 +129,9 @@ def _devices(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> 
 
 
 def _memory(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> Iterator[Finding]:
-    if pool.shared_memory and pool.shared_memory < _LEAST_SHARED_MEMORY:
-        least = format_size(_LEAST_SHARED_MEMORY)
-        yield error(f"vLLM's processes talk through /dev/shm; give it {least} or more", "pools", role, "sharedMemory")
+    if pool.shared_memory and pool.shared_memory < _MIN_SHARED_MEMORY:
+        minimum = format_size(_MIN_SHARED_MEMORY)
+        yield error(f"vLLM's processes talk through /dev/shm; give it {minimum} or more", "pools", role, "sharedMemory")
     parts = memory_parts(model, role, shape)
     if pool.memory and pool.memory < sum(parts.values()):
         detail = ", ".join(f"{format_size(size)} for {part}" for part, size in parts.items())
@@ -144,7 +144,7 @@ def _cache(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
         return
     disk = model.cache.disk
     for size, path in [(model.cache.cpu, ["cpu"]), (disk.size if disk else None, ["disk", "size"])]:
-        if size and size < _LEAST_TIER:
+        if size and size < _MIN_TIER:
             yield error(f"{format_size(size)} is too small for a tier; give a unit, like {size}Gi", "cache", *path)
     if disk and model.engine.kind is EngineKind.MOCK:
         yield note("simulated workers have no disk tier", "cache", "disk")

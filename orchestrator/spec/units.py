@@ -22,12 +22,12 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
-_LONGEST_QUANTITY = 40
+_MAX_QUANTITY = 40
 
 
 def _spelling(value: object) -> str:
     text = str(value).strip().lower()
-    return text if len(text) <= _LONGEST_QUANTITY else ""
+    return text if len(text) <= _MAX_QUANTITY else ""
 
 
 def parse_size(value: object) -> int:

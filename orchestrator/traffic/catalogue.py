@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from orchestrator.errors import InputError
 from orchestrator.traffic import prompts
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
-from orchestrator.traffic.trace import MOST_REQUESTS
+from orchestrator.traffic.trace import MAX_REQUESTS
 from orchestrator.traffic.workloads import arrivals, conversations, independent, journeys
 
-_LONGEST_S = 86_400
+_MAX_S = 86_400
 _TURNS, _THINKING_S = 8, 10
 _VISITS = 4  # of each user, with the same images
 
@@ -77,9 +77,9 @@ def requests_of(workload: str, shape: Shape) -> list[Request]:
         raise InputError(f"--workload: choose one of {', '.join(WORKLOADS)}")
     if not (curve := ARRIVALS.get(shape.arrivals or (workload if workload in ARRIVALS else "steady"))):
         raise InputError(f"--arrivals: choose one of {', '.join(ARRIVALS)}")
-    if not (shape.rate > 0 and 0 < shape.duration_s <= _LONGEST_S and shape.rate * shape.duration_s <= MOST_REQUESTS):
+    if not (shape.rate > 0 and 0 < shape.duration_s <= _MAX_S and shape.rate * shape.duration_s <= MAX_REQUESTS):
         raise InputError(
-            f"--rate and --duration: both must be above 0, for at most a day and {MOST_REQUESTS:,} requests"
+            f"--rate and --duration: both must be above 0, for at most a day and {MAX_REQUESTS:,} requests"
         )
     rng = random.Random(shape.seed)
     times = arrivals(lambda time_s: shape.rate * curve(time_s / shape.duration_s), shape.duration_s, rng)

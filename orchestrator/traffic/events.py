@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 import msgspec
 
-_LONGEST_EVENT = 10_000_000
+_MAX_EVENT = 10_000_000
 
 
 async def event_payloads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -13,8 +13,8 @@ async def event_payloads(response: aiohttp.ClientResponse) -> AsyncIterator[byte
     unfinished_line = b""
     async for data in response.content.iter_any():
         *lines, unfinished_line = (unfinished_line + data).split(b"\n")
-        if len(unfinished_line) > _LONGEST_EVENT:
-            raise msgspec.DecodeError(f"an event has more than {_LONGEST_EVENT:,} bytes")
+        if len(unfinished_line) > _MAX_EVENT:
+            raise msgspec.DecodeError(f"an event has more than {_MAX_EVENT:,} bytes")
         for line in lines:
             if line.startswith(b"data:") and b"[DONE]" not in line[:14]:
                 yield line[5:]

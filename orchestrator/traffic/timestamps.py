@@ -12,7 +12,7 @@ from orchestrator.traffic.text_lines import BadLine, Line
 _SECONDS = re.compile(r"[+-]?\d{1,13}(\.\d*)?(e[+-]?\d{1,2})?", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)\b")
 _TIME_OF_DAY = re.compile(r"\d:\d\d|\dT\d{4}")
-_LONGEST_DATE = 60
+_MAX_DATE = 60
 _SOME_DAY = datetime(2000, 1, 1)
 
 
@@ -44,7 +44,7 @@ def _day_comes_first(cells: Sequence[Line]) -> bool:
 
 def _date_seconds(number: int, cell: str, *, day_first: bool) -> float:
     moment = None
-    if len(cell) <= _LONGEST_DATE and _TIME_OF_DAY.search(cell):
+    if len(cell) <= _MAX_DATE and _TIME_OF_DAY.search(cell):
         with suppress(ValueError):
             moment = datetime.fromisoformat(cell)  # a hundred times quicker than what follows
         with suppress(ValueError, OverflowError):

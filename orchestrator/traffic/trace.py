@@ -13,9 +13,9 @@ from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
 from orchestrator.traffic.text_lines import BadLine, Line, numbered_lines
 from orchestrator.traffic.trace_rows import HEADER_WITHIN_LINES, csv_rows, mooncake_rows
 
-MOST_REQUESTS = 2_000_000
-LONGEST_DAYS = 31
-_LONGEST_LINE = 1_000_000
+MAX_REQUESTS = 2_000_000
+MAX_DAYS = 31
+_MAX_LINE = 1_000_000
 _END_OF_TITLE = re.compile(r"[{}]|^\s*\[\s*$|timestamp", re.IGNORECASE)
 _NOTES = {
     "empty": "rows without prompt or answer tokens are left out",
@@ -62,9 +62,9 @@ def read_trace(path: Path, rate_scale: float = 1.0) -> Trace:
     )
     kept.sort(key=lambda row: row.due_s)
     start_s = kept[0].due_s
-    if (days := (kept[-1].due_s - start_s) / rate_scale / 86_400) > LONGEST_DAYS:
+    if (days := (kept[-1].due_s - start_s) / rate_scale / 86_400) > MAX_DAYS:
         raise InputError(
-            f"{path}: the trace spans {days:,.0f} days, and the limit is {LONGEST_DAYS}. "
+            f"{path}: the trace spans {days:,.0f} days, and the limit is {MAX_DAYS}. "
             "Look for a stray timestamp, cut the trace, or raise --rate-scale."
         )
     requests = [row._replace(due_s=round((row.due_s - start_s) / rate_scale, 6)) for row in kept]
@@ -72,7 +72,7 @@ def read_trace(path: Path, rate_scale: float = 1.0) -> Trace:
 
 
 def _read_rows(path: Path) -> list[Request]:
-    lines = numbered_lines(path, _LONGEST_LINE)
+    lines = numbered_lines(path, _MAX_LINE)
     if not (head := list(itertools.islice(lines, HEADER_WITHIN_LINES))):
         return []
     below_title = list(itertools.dropwhile(lambda line: not _END_OF_TITLE.search(line[1]), head))
@@ -83,6 +83,6 @@ def _read_rows(path: Path) -> list[Request]:
 
 def _at_most(lines: Iterable[Line]) -> Iterator[Line]:
     for count, line in enumerate(lines):
-        if count > MOST_REQUESTS:
-            raise BadLine(line[0], f"a trace may have at most {MOST_REQUESTS:,} rows; cut it")
+        if count > MAX_REQUESTS:
+            raise BadLine(line[0], f"a trace may have at most {MAX_REQUESTS:,} rows; cut it")
         yield line

@@ -13,10 +13,10 @@ from orchestrator.traffic.request import Request
 from orchestrator.traffic.text_lines import BadLine, Line
 from orchestrator.traffic.timestamps import column_seconds
 
-_MOST_TOKENS = 100_000_000
+_MAX_TOKENS = 100_000_000
 _LATEST_MS = 1e16
 HEADER_WITHIN_LINES = 30
-_MOST_LINES_PER_ROW = 100
+_MAX_LINES_PER_ROW = 100
 # Azure's and BurstGPT's names. Mooncake's are left out: its times are milliseconds, and these are seconds.
 _COLUMNS = (("timestamp",), ("contexttokens", "requesttokens"), ("generatedtokens", "responsetokens"))
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
@@ -28,8 +28,8 @@ def mooncake_rows(lines: Iterable[Line]) -> list[Request]:
 
 class _CleanRow(msgspec.Struct, forbid_unknown_fields=True):
     timestamp: Annotated[float, msgspec.Meta(ge=-_LATEST_MS, le=_LATEST_MS)]
-    input_length: Annotated[int, msgspec.Meta(ge=0, le=_MOST_TOKENS)]
-    output_length: Annotated[int, msgspec.Meta(ge=0, le=_MOST_TOKENS)]
+    input_length: Annotated[int, msgspec.Meta(ge=0, le=_MAX_TOKENS)]
+    output_length: Annotated[int, msgspec.Meta(ge=0, le=_MAX_TOKENS)]
     hash_ids: tuple[int, ...] = ()
 
 
@@ -45,17 +45,17 @@ def _mooncake_row(number: int, text: str) -> Request:
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadLine(number, f"each line must be one JSON object ({error})") from None
 
-    def field(key: str, kind: Any, meaning: str, least: float, most: float) -> Any:
+    def field(key: str, kind: Any, meaning: str, minimum: float, maximum: float) -> Any:
         if (given := row.get(_plain(key))) is None:
             raise BadLine(number, f"{key} is missing; a row needs timestamp, input_length and output_length")
         try:
-            if least <= (value := msgspec.convert(given, kind, strict=False)) <= most:
+            if minimum <= (value := msgspec.convert(given, kind, strict=False)) <= maximum:
                 return value
         except msgspec.ValidationError:
             pass
         raise BadLine(number, f"{key} is {given!r:.40}; it must be {meaning}")
 
-    tokens = (int, f"a whole number from 0 to {_MOST_TOKENS:,}", 0, _MOST_TOKENS)
+    tokens = (int, f"a whole number from 0 to {_MAX_TOKENS:,}", 0, _MAX_TOKENS)
     try:
         block_ids = msgspec.convert(row.get("hashids") or (), tuple[int, ...], strict=False)
     except msgspec.ValidationError:
@@ -108,7 +108,7 @@ def _records(lines: Iterable[Line], separator: str) -> Iterator[tuple[int, list[
     def texts() -> Iterator[str]:
         for number, text in lines:
             numbers.append(number)
-            if len(numbers) > _MOST_LINES_PER_ROW:
+            if len(numbers) > _MAX_LINES_PER_ROW:
                 raise BadLine(numbers[0], "a quotation mark is not closed")
             yield text
         if numbers:
@@ -125,9 +125,9 @@ def _records(lines: Iterable[Line], separator: str) -> Iterator[tuple[int, list[
 def _tokens(number: int, column: str, cell: str) -> int:
     with suppress(ValueError):
         tokens = float(re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell.replace(",", "."))
-        if 0 <= tokens <= _MOST_TOKENS and tokens.is_integer():
+        if 0 <= tokens <= _MAX_TOKENS and tokens.is_integer():
             return int(tokens)
-    raise BadLine(number, f"{column} is {cell!r:.40}; it must be a whole number from 0 to {_MOST_TOKENS:,}")
+    raise BadLine(number, f"{column} is {cell!r:.40}; it must be a whole number from 0 to {_MAX_TOKENS:,}")
 
 
 def _plain(name: str) -> str:

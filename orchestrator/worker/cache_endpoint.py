@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from .cache_api import ask_cache
 from .disk_slot import DiskSlot
 
-_MOST_KEYS = 10_000  # LMCache's limit for one call
+_MAX_KEYS = 10_000  # LMCache's limit for one call
 
 
 class CacheEndpoint:
@@ -35,7 +35,7 @@ class CacheEndpoint:
         fields = ("model_name", "kv_rank", "object_group_id", "cache_salt")
         keys = [
             {"chunk_hash_hex": key.chunk_hash.hex(), **{field: getattr(key, field) for field in fields}}
-            for key in islice(stored, _MOST_KEYS)
+            for key in islice(stored, _MAX_KEYS)
         ]
         return ask_cache(self._admin_port, "DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self, TextIO
 
-_LEAST_PAUSE_S = 0.5
-_LONGEST_PAUSE_S = 600
+_MIN_PAUSE_S = 0.5
+_MAX_PAUSE_S = 600
 _PAUSE_PER_SCAN = 20  # so that scanning a huge folder takes a twentieth of a core
 
 
@@ -64,15 +64,15 @@ class DiskSlot:
 
     def _keep_expiring(self, retention_s: float) -> None:
         self.expire(retention_s)
-        while not self._closed.wait(min(retention_s / 10, _LONGEST_PAUSE_S)):
+        while not self._closed.wait(min(retention_s / 10, _MAX_PAUSE_S)):
             self.expire(retention_s)
 
     def _keep_making_room(self) -> None:
-        pause_s = _LEAST_PAUSE_S
+        pause_s = _MIN_PAUSE_S
         while self._inherited and not self._closed.wait(pause_s):
             began = time.monotonic()
             self.make_room()
-            pause_s = max(_LEAST_PAUSE_S, (time.monotonic() - began) * _PAUSE_PER_SCAN)
+            pause_s = max(_MIN_PAUSE_S, (time.monotonic() - began) * _PAUSE_PER_SCAN)
 
     def _drop_inherited(self, down_to: int) -> None:
         present = self._scan()

@@ -10,7 +10,7 @@ from .prometheus import KV_IN_USE, RUNNING_REQUESTS, total
 
 _POLL_S = 0.25
 _BEFORE_FIRST_TOKEN = "dynamo_frontend_queued_requests"
-_LONGEST_LULL_WAIT_S = 60  # clients that keep their connections may never leave a lull
+_MAX_LULL_WAIT_S = 60  # clients that keep their connections may never leave a lull
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,6 @@ class Drain:
 async def first_tokens_sent(frontend_url: str, timeout_s: float) -> None:
     """Waits for a moment at which a frontend has only streams left, which outlast its shutdown."""
     with suppress(aiohttp.ClientError, TimeoutError):
-        async with aiohttp.ClientSession() as session, asyncio.timeout(min(timeout_s, _LONGEST_LULL_WAIT_S)):
+        async with aiohttp.ClientSession() as session, asyncio.timeout(min(timeout_s, _MAX_LULL_WAIT_S)):
             while total(await (await session.get(f"{frontend_url}/metrics")).text(), _BEFORE_FIRST_TOKEN):
                 await asyncio.sleep(_POLL_S / 10)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from orchestrator.traffic.driver import drive
 from orchestrator.traffic.request import Request
 
-_LONGEST_S = 900
+_MAX_S = 900
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def load(url, rate, prompt_tokens=200, answer_tokens=20, model="m", **options):
     outcomes, enough = [], threading.Event()
 
     def requests():
-        for index in itertools.takewhile(lambda _: not enough.is_set(), range(int(_LONGEST_S * rate))):
+        for index in itertools.takewhile(lambda _: not enough.is_set(), range(int(_MAX_S * rate))):
             yield Request(index / rate, prompt_tokens, answer_tokens)
 
     thread = threading.Thread(target=lambda: asyncio.run(drive(url, model, requests(), outcomes.append, **options)))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.backends.base import Situation
+from orchestrator.backends.base import ObservedState
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import Api, ApiError
 from orchestrator.backends.kubernetes.commits import CommitFinder
@@ -45,7 +45,7 @@ class KubernetesBackend:
         self._stuck: dict[str, str | None] = {}
         self._told: str | None = None
 
-    async def look(self) -> Situation:
+    async def look(self) -> ObservedState:
         blueprint = await self._blueprint()
         self._running = gather(*(self._mirrors[kind].snapshot().values() for kind in ("Deployment", "Pod")))
         fleet, problems = {}, {"spec": self._specs.problem} if self._specs.problem else {}
@@ -58,7 +58,7 @@ class KubernetesBackend:
             newest = revisions.get(objects.revision, {})
             if loose := self._commits.problem(objects.revision, newest, blueprint.spec.models[name]):
                 problems[f"source of {name}"] = loose
-        return Situation(
+        return ObservedState(
             blueprint.spec, fleet, self._state().get("controller"), problems, self.lease.is_held, self._is_settled()
         )
 

@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from orchestrator.backends.base import Backend, Situation
+from orchestrator.backends.base import Backend, ObservedState
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
 from orchestrator.spec.model import Spec
@@ -17,8 +17,8 @@ from orchestrator.spec.model import Spec
 @asynccontextmanager
 async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
     async def look(_: web.Request) -> web.Response:
-        situation = await backend.look()
-        return web.Response(body=msgspec.json.encode((situation.fleet, situation.stored)))
+        observed = await backend.look()
+        return web.Response(body=msgspec.json.encode((observed.fleet, observed.stored)))
 
     async def resize(request: web.Request) -> web.Response:
         await backend.resize(dict(msgspec.json.decode(await request.read(), type=list[tuple[PoolKey, PoolDecision]])))
@@ -54,9 +54,9 @@ class _Client:
     def __init__(self, session: aiohttp.ClientSession, spec: Spec) -> None:
         self._session, self._spec = session, spec
 
-    async def look(self) -> Situation:
+    async def look(self) -> ObservedState:
         fleet, stored = msgspec.json.decode(await self._call("look", None), type=tuple[dict[str, Serving], str | None])
-        return Situation(self._spec, fleet, stored)
+        return ObservedState(self._spec, fleet, stored)
 
     async def resize(self, decision: Decision) -> None:
         await self._call("resize", list(decision.items()))

@@ -20,7 +20,7 @@ _PULSE_S, _FROZEN_S = 3, 20
 _FROZEN = f"has not answered for {_FROZEN_S} s, and is killed"
 _WORTH_TELLING_S = 0.5
 _FIRST_BACKOFF_S = 1.0
-_LONGEST_BACKOFF_S = 60.0
+_MAX_BACKOFF_S = 60.0
 _HEALTHY_AFTER_S = 60.0  # a process that served this long starts again without the delays of earlier crashes
 
 
@@ -101,7 +101,7 @@ class Child:
                 self._enter(State.STARTING)
                 self._surroundings.say(f"{failure}\nStarting {self.name} again in {backoff_s:.0f} s")
                 await self.wait_unless_leaving(backoff_s)
-                backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+                backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
         finally:
             self._enter(State.GONE)
 

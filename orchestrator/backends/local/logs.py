@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 _TAIL_BYTES = 200_000
-_LONGEST_CAUSE = 500
+_MAX_CAUSE = 500
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _EXCEPTION = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): \S.*|\berror: \S.*")
 # The outer process repeats these after the real cause, which its engine has logged.
@@ -22,5 +22,5 @@ def cause_of_exit(log: Path, start_offset: int) -> str:
         if match and not _HARMLESS.search(line[: match.start()]) and not any(echo in line for echo in _ECHOES):
             # pydantic, which checks vLLM's settings, puts the reason on the next line.
             following = lines[index + 1 : index + 2] if "validation error" in line else []
-            return " ".join([match[0], *map(str.strip, following)])[:_LONGEST_CAUSE]
-    return f"its last words were: {lines[-1][:_LONGEST_CAUSE]}" if lines else "its log is empty"
+            return " ".join([match[0], *map(str.strip, following)])[:_MAX_CAUSE]
+    return f"its last words were: {lines[-1][:_MAX_CAUSE]}" if lines else "its log is empty"

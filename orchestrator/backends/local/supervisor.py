@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
-from orchestrator.backends.base import Situation
+from orchestrator.backends.base import ObservedState
 from orchestrator.backends.local.child import Child, State, Surroundings
 from orchestrator.backends.local.host import LOOPBACK
 from orchestrator.backends.local.pool import Pool, Recipe, WorkerProcess
@@ -21,7 +21,7 @@ from orchestrator.backends.probes import Probes
 from orchestrator.launch.command import Site
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision
-from orchestrator.scaling.timeline import Narrator
+from orchestrator.scaling.timeline import EventRecorder
 from orchestrator.worker.addresses import http_url
 
 _POLL_S = 0.1
@@ -45,7 +45,7 @@ class Supervisor:
         self._frontends: list[_Frontend] = []
         self._controller = Child("controller", self._surroundings)
         self._gateways = [Child("gateway", self._surroundings)] if setup.envoy else []
-        self.narrator = Narrator({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
+        self.recorder = EventRecorder({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
         self._stopping = False
         self._stored: str | None = None
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
@@ -89,7 +89,7 @@ class Supervisor:
         for frontend in self._frontends:
             while not await self._probes.lists_models(frontend.url, frontend.site.served_names):
                 await asyncio.sleep(_POLL_S)
-        self.narrator.begin(time.monotonic())
+        self.recorder.begin(time.monotonic())
         self._tasks.create_task(self._controller.run(self._programs.controller(self.setup)))
         for gateway in self._gateways:
             assert self.setup.envoy
@@ -103,7 +103,7 @@ class Supervisor:
         await _drain([self._controller, *self._frontends])
         await _drain([*self._gateways, *self._workers()])
 
-    async def look(self) -> Situation:
+    async def look(self) -> ObservedState:
         fleet = {}
         for name, site in self._sites.items():
             pools = {key.role: pool for key, pool in self.pools.items() if key.model == name}
@@ -111,13 +111,13 @@ class Supervisor:
             live, *batch = (frontend.url for frontend in self._frontends if frontend.site is site)
             workers = {role: pool.ready() for role, pool in pools.items()}
             fleet[name] = Serving([site.namespace], [live], counts, workers, site.served_names, batch)
-        return Situation(self.setup.spec, fleet, self._stored)
+        return ObservedState(self.setup.spec, fleet, self._stored)
 
     async def resize(self, decision: Decision) -> None:
         if self._stopping:
             return
-        self.narrator.counted(time.monotonic(), {key: pool.counts().ready for key, pool in self.pools.items()})
-        self.narrator.decided(time.monotonic(), decision)
+        self.recorder.counted(time.monotonic(), {key: pool.counts().ready for key, pool in self.pools.items()})
+        self.recorder.decided(time.monotonic(), decision)
         for key, pool in decision.items():
             await self.pools[key].resize(pool.desired)
 

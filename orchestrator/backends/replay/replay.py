@@ -17,7 +17,7 @@ from orchestrator.pools import PoolKey, Role
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import ModelObservation, Observation
 from orchestrator.scaling.policy import Policy
-from orchestrator.scaling.timeline import History, Narrator
+from orchestrator.scaling.timeline import EventRecorder, History
 from orchestrator.spec.model import Model
 from orchestrator.traffic.request import Outcome, Request
 
@@ -80,17 +80,17 @@ class Autoscaler:
     def __init__(self, goal: Goal, sizes: Mapping[Role, int], progress: Callable[[float], None] | None = None) -> None:
         (self._name,) = goal.targets
         self._policy, self._progress = Policy(goal), progress
-        self._narrator = Narrator({PoolKey(self._name, role): size for role, size in sizes.items()})
-        self._narrator.begin(0)
+        self._recorder = EventRecorder({PoolKey(self._name, role): size for role, size in sizes.items()})
+        self._recorder.begin(0)
 
     @property
     def history(self) -> History:
-        return self._narrator.history
+        return self._recorder.history
 
     def __call__(self, time_s: float, seen: ModelObservation) -> Mapping[Role, int]:
         decision = self._policy.decide(Observation(time_s, {self._name: seen}))
-        self._narrator.decided(time_s, decision)
-        self._narrator.counted(time_s, {key: seen.pools[key.role].workers.ready for key in decision})
+        self._recorder.decided(time_s, decision)
+        self._recorder.counted(time_s, {key: seen.pools[key.role].workers.ready for key in decision})
         if self._progress:
             self._progress(time_s)
         return {key.role: pool.desired for key, pool in decision.items()}

@@ -17,7 +17,7 @@ from orchestrator.scaling.observation import TICK_S, ModelObservation, PoolObser
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Outcome, Request
 
 Controller = Callable[[float, ModelObservation], Mapping[Role, int]]
-_MOST_REQUESTS_PER_RANK = 256  # the simulator's default
+_MAX_REQUESTS_PER_RANK = 256  # the simulator's default
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class _Ticks:
             WorkerCounts(ready=len(ready), starting=len(starting), draining=len(draining)),
             _steps(snapshot[f"{side}_fpm_snapshots"], ready, ranks_of(engine)),
             kv_capacity_tokens=engine["num_gpu_blocks"] * engine["block_size"],
-            most_requests=_MOST_REQUESTS_PER_RANK,
+            most_requests=_MAX_REQUESTS_PER_RANK,
             router_backlog=self._telemetry.get(f"router_pending_{side}_requests", 0),
             ranks=ranks_of(engine),
         )

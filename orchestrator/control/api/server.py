@@ -20,7 +20,7 @@ _SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
 
 
 @dataclass(frozen=True)
-class Door:
+class Listener:
     host: str
     port: int
     token: str | None = None
@@ -61,19 +61,19 @@ class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
 
 @asynccontextmanager
-async def serve_api(service: object, door: Door) -> AsyncIterator[None]:
-    door.check()
+async def serve_api(service: object, listener: Listener) -> AsyncIterator[None]:
+    listener.check()
     server = grpc.aio.server(
-        interceptors=[TokenCheck(door.token)] if door.token else [], options=[("grpc.so_reuseport", 0)]
+        interceptors=[TokenCheck(listener.token)] if listener.token else [], options=[("grpc.so_reuseport", 0)]
     )
     control_pb2_grpc.add_ControlServicer_to_server(service, server)  # type: ignore[no-untyped-call]
     health_service = health.aio.HealthServicer()
     await health_service.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    address = host_port(door.host, door.port)
-    if door.tls:
-        server.add_secure_port(address, door.credentials())
+    address = host_port(listener.host, listener.port)
+    if listener.tls:
+        server.add_secure_port(address, listener.credentials())
     else:
         server.add_insecure_port(address)
     await server.start()

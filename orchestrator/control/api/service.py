@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 import grpc
 
-from orchestrator.backends.base import Situation
+from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
@@ -32,15 +32,15 @@ class ControlService:
         self._controller, self._session = controller, session
 
     async def GetStatus(self, request: messages.StatusRequest, _: Any) -> messages.Status:
-        status, situation = status_of(self._controller), self._controller.situation
-        for name, serving in situation.fleet.items() if situation and request.with_cache_hits else ():
+        status, observed = status_of(self._controller), self._controller.observed
+        for name, serving in observed.fleet.items() if observed and request.with_cache_hits else ():
             readers = [worker for role, workers in serving.workers.items() if role.prefills for worker in workers]
             status.models[name].cache_hits.update(await cache_hit_shares(self._session, readers))
         return status
 
     async def Pin(self, request: messages.PinRequest, context: Any) -> messages.Status:
-        def change(overrides: Overrides, situation: Situation) -> Overrides:
-            model, goal = choose_model(situation.spec, request.model), goal_of(situation.spec)
+        def change(overrides: Overrides, observed: ObservedState) -> Overrides:
+            model, goal = choose_model(observed.spec, request.model), goal_of(observed.spec)
             pools = dict(zip(_roles(request.pools), request.pools.values(), strict=True))
             if len(pools) < (2 if request.is_ratio else 1):
                 raise InputError("Name a pool and its size, or a ratio")
@@ -58,11 +58,11 @@ class ControlService:
         return await self._command(change, f"Pinned {'the ratio of ' if request.is_ratio else ''}{sizes}", context)
 
     async def Unpin(self, request: messages.UnpinRequest, context: Any) -> messages.Status:
-        def change(overrides: Overrides, situation: Situation) -> Overrides:
-            models = [choose_model(situation.spec, request.model)] if request.model else situation.spec.models
+        def change(overrides: Overrides, observed: ObservedState) -> Overrides:
+            models = [choose_model(observed.spec, request.model)] if request.model else observed.spec.models
             roles = _roles(request.roles) or list(Role)
             return overrides.without(
-                {key for key, _ in situation.spec.pools() if key.model in models and key.role in roles}
+                {key for key, _ in observed.spec.pools() if key.model in models and key.role in roles}
             )
 
         return await self._command(change, f"Unpinned {', '.join(request.roles) or 'all pools'}", context)
@@ -74,11 +74,11 @@ class ControlService:
         return await self._command(lambda overrides, _: replace(overrides, is_paused=False), "Resumed", context)
 
     async def Rollout(self, request: messages.RolloutRequest, context: Any) -> messages.Status:
-        def change(overrides: Overrides, situation: Situation) -> Overrides:
+        def change(overrides: Overrides, observed: ObservedState) -> Overrides:
             if request.abort:
                 return replace(overrides, rollouts=abort(overrides.rollouts, request.variant))
             plan = tuple(request.steps), request.hold_s, time.time()
-            rollouts = start(overrides.rollouts, situation.spec, request.variant, *plan)
+            rollouts = start(overrides.rollouts, observed.spec, request.variant, *plan)
             return replace(overrides, rollouts=rollouts)
 
         return await self._command(
@@ -86,7 +86,7 @@ class ControlService:
         )
 
     async def Purge(self, request: messages.PurgeRequest, context: Any) -> messages.Purged:
-        fleet = self._controller.situation.fleet if self._controller.situation else {}
+        fleet = self._controller.observed.fleet if self._controller.observed else {}
         chosen = [serving for name, serving in fleet.items() if request.model in ("", name)]
         workers = [
             worker for serving in chosen for pool in serving.workers.values() for worker in pool if worker.cache_url
@@ -106,12 +106,12 @@ class ControlService:
         return messages.Purged(workers=len(workers), files=sum(count for count in counts if isinstance(count, int)))
 
     async def Verify(self, request: messages.VerifyRequest, context: Any) -> messages.Verified:
-        situation = self._controller.situation or await context.abort(grpc.StatusCode.ABORTED, "It is still starting")
-        if not (names := [name for name in situation.fleet if request.model in ("", name)]):
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"--model: name one of {', '.join(situation.fleet)}")
+        observed = self._controller.observed or await context.abort(grpc.StatusCode.ABORTED, "It is still starting")
+        if not (names := [name for name in observed.fleet if request.model in ("", name)]):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"--model: name one of {', '.join(observed.fleet)}")
 
         async def checks_of(name: str) -> list[messages.Check]:
-            model, serving = situation.spec.models[name], situation.fleet[name]
+            model, serving = observed.spec.models[name], observed.fleet[name]
             seen = await gather_evidence(self._session, model, serving) if serving.frontends else None
             return [messages.Check(model=name, name=check, **finding._asdict()) for check, finding in findings(seen)]
 
@@ -120,7 +120,7 @@ class ControlService:
         )
 
     async def _command(
-        self, change: Callable[[Overrides, Situation], Overrides], news: str, context: Any
+        self, change: Callable[[Overrides, ObservedState], Overrides], news: str, context: Any
     ) -> messages.Status:
         try:
             await self._controller.override(change, news)

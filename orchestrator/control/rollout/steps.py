@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from orchestrator.control.vitals import Counts
+from orchestrator.control.slis import Counts
 from orchestrator.pools import PoolKey, WorkerCounts
 from orchestrator.scaling.goal import Goal, LatencyTargets
 
 _HEADROOM = 1.4
-_LONGEST_SIZING_S = 1800
-_LEAST_REQUESTS = 20
-_MOST_ERRORS = 0.01
+_MAX_SIZING_S = 1800
+_MIN_REQUESTS = 20
+_MAX_ERRORS = 0.01
 
 
 class Phase(StrEnum):
@@ -80,7 +80,7 @@ def with_floors(goal: Goal, floors: Mapping[PoolKey, int], workers: Mapping[Pool
 def after_sizing(rollout: Rollout, now_s: float, *, is_ready: bool) -> Rollout:
     if is_ready:
         return replace(rollout, phase=Phase.WATCHING, share=rollout.steps[0], since_s=now_s)
-    if now_s - rollout.since_s > _LONGEST_SIZING_S:
+    if now_s - rollout.since_s > _MAX_SIZING_S:
         return rollout.rolled_back("its pools did not reach their size; look at `status` and the GPU budget")
     return rollout
 
@@ -89,12 +89,12 @@ def after_watching(rollout: Rollout, now_s: float, watched_s: float, seen: Count
     """`seen` is what the variant has done in `watched_s`."""
     ended = seen.answered + seen.failed
     # A variant that hangs reports no latency at all.
-    overdue = max(seen.arrived * (1 - 2 * targets.ttft_s / max(watched_s, 1e-9)) - ended - _LEAST_REQUESTS / 2, 0)
-    if (count := ended + overdue) < _LEAST_REQUESTS:
+    overdue = max(seen.arrived * (1 - 2 * targets.ttft_s / max(watched_s, 1e-9)) - ended - _MIN_REQUESTS / 2, 0)
+    if (count := ended + overdue) < _MIN_REQUESTS:
         return rollout
     is_due = watched_s >= rollout.hold_s
     checks = {
-        "failed": (seen.failed / count, _MOST_ERRORS),
+        "failed": (seen.failed / count, _MAX_ERRORS),
         "missed a latency target": ((seen.missed + seen.failed + overdue) / count, 1 - targets.attainment),
     }
     for what, (share, limit) in checks.items():

@@ -22,7 +22,7 @@ from orchestrator.spec.model import Model
 from orchestrator.worker.prometheus import total
 
 FRONTEND, CACHE = "frontend", "cache"
-_LEAST_PROMPT = 256
+_MIN_PROMPT = 256
 _SETTLE_S = 2  # for KV events to reach the router, and KV the tiers
 
 Pages = Mapping[str, Mapping[str, str]]  # by role, FRONTEND or CACHE, and then by process
@@ -57,7 +57,7 @@ async def gather_evidence(session: aiohttp.ClientSession, model: Model, serving:
             for kind, urls in places.items()
         }
 
-    body = question(model, serving.served_names[0], max(3 * model.engine.block_size, _LEAST_PROMPT))
+    body = question(model, serving.served_names[0], max(3 * model.engine.block_size, _MIN_PROMPT))
     headers = {SESSION_HEADER: uuid.uuid4().hex}  # however it is routed, a repeat must reach the same worker's tiers
     # A new worker's first request takes seconds longer, which says nothing about the targets.
     greeting = await ask(session, url, body | {"messages": [{"role": "user", "content": "Hello"}]}, headers)

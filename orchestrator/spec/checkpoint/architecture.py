@@ -69,7 +69,7 @@ def _experts(config: Config) -> Iterator[Weight]:
     parameters = config.experts * (latent or config.hidden) * width
     for projection in _projections(config):
         yield Weight(f"{block}.experts.0.{projection}", parameters, Use.EXPERTS, width=width)
-    yield Weight("mlp.latent_proj", 2 * config.hidden * latent, most_shards=1)
+    yield Weight("mlp.latent_proj", 2 * config.hidden * latent, max_shards=1)
     shared = config.number("n_shared_experts", "num_shared_experts", default=int(config.is_family("llama4")))
     stated = ("moe_shared_expert_intermediate_size", "shared_expert_intermediate_size", "shared_intermediate_size")
     yield from _mlp(config, "mlp.shared_experts", config.number(*stated, "share_expert_dim", default=shared * width))

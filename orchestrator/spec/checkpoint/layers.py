@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from orchestrator.spec.checkpoint.config import Config
 
-_MOST_LAYERS = 1000
+_MAX_LAYERS = 1000
 _BLOCKS = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 # Every so-manieth layer sees the whole context, in families whose configuration need not say so.
 _FULL_EVERY = {"gemma2": 2, "gemma3": 6, "cohere2": 4, "llama4": 4}
@@ -32,7 +32,7 @@ def layers_of(config: Config) -> list[Layer]:
             for index, block in enumerate(blocks)
         ]
     count = config.number("num_hidden_layers", "n_layer", "num_layers", "n_layers")
-    if count > _MOST_LAYERS:
+    if count > _MAX_LAYERS:
         raise ValueError(f"{count} layers")
     sparse = [_has_experts(config, index) for index in range(count)]
     beside_experts = bool(config.get("enable_moe_block"))

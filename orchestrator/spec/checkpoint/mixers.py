@@ -31,8 +31,8 @@ def _attention(config: Config, index: int, *, is_sliding: bool) -> Iterator[Part
     value_size = config.number(f"{own}_v_head_dim", "v_head_dim", default=key_size)
     is_gated = config.get("attn_output_gate", config.is_family("qwen3_next", "qwen3_5"))
     yield Weight("self_attn.q_proj", config.hidden * config.heads * key_size * (2 if is_gated else 1))
-    yield Weight("self_attn.k_proj", config.hidden * kv_heads * key_size, most_shards=kv_heads)
-    yield Weight("self_attn.v_proj", config.hidden * kv_heads * value_size, most_shards=kv_heads)
+    yield Weight("self_attn.k_proj", config.hidden * kv_heads * key_size, max_shards=kv_heads)
+    yield Weight("self_attn.v_proj", config.hidden * kv_heads * value_size, max_shards=kv_heads)
     yield Weight("self_attn.o_proj", config.hidden * config.heads * value_size)
     borrowers = config.number("num_kv_shared_layers", default=0)  # the last layers read an earlier one's KV
     if not borrowers or index < config.number("num_hidden_layers") - borrowers:
@@ -45,9 +45,9 @@ def _latent_attention(config: Config, index: int) -> Iterator[Part]:
     key_size = config.number("qk_nope_head_dim", default=config.head_size)
     value_size = config.number("v_head_dim", default=key_size)
     query_rank = config.number("q_lora_rank", default=0)
-    yield Weight("self_attn.q_a_proj", config.hidden * query_rank, most_shards=1)
+    yield Weight("self_attn.q_a_proj", config.hidden * query_rank, max_shards=1)
     yield Weight("self_attn.q_b_proj", (query_rank or config.hidden) * config.heads * (key_size + rope))
-    yield Weight("self_attn.kv_a_proj_with_mqa", config.hidden * (latent + rope), most_shards=1)
+    yield Weight("self_attn.kv_a_proj_with_mqa", config.hidden * (latent + rope), max_shards=1)
     yield Weight("self_attn.kv_b_proj", latent * config.heads * (key_size + value_size))
     yield Weight("self_attn.o_proj", config.hidden * config.heads * value_size)
     is_sparse, indexers = config.get("index_head_dim"), config.get("indexer_types")
@@ -59,7 +59,7 @@ def _latent_attention(config: Config, index: int) -> Iterator[Part]:
 def _compressed_attention(config: Config, ratio: int) -> Iterator[Part]:
     """DeepSeek V4 keeps a short window whole, and one vector for each `ratio` tokens."""
     width, query_rank = config.heads * config.head_size, config.number("q_lora_rank")
-    yield Weight("self_attn.wq_a", config.hidden * (query_rank + config.head_size), most_shards=1)
+    yield Weight("self_attn.wq_a", config.hidden * (query_rank + config.head_size), max_shards=1)
     yield Weight("self_attn.wq_b", query_rank * width)
     yield Weight("self_attn.wo", config.number("o_lora_rank") * (width + config.number("o_groups") * config.hidden))
     yield KvCache(1, config.head_size, window_tokens(config))
@@ -73,7 +73,7 @@ def _indexer(config: Config, ratio: int) -> Iterator[Part]:
     """Sparse attention picks its tokens by keys of its own, in fp8."""
     size = config.number("index_head_dim")
     queries = config.number("q_lora_rank") * config.number("index_n_heads") * size
-    yield Weight("self_attn.indexer.wq_b", queries + config.hidden * size, most_shards=1)
+    yield Weight("self_attn.indexer.wq_b", queries + config.hidden * size, max_shards=1)
     yield KvCache(1, (size + _SCALE_BYTES) / ratio, value_bytes=1)
 
 

@@ -15,7 +15,7 @@ class Weight:
     name: str  # as in a checkpoint of the Llama kind, without the leading `model.`
     parameters: int
     use: Use = Use.LINEAR
-    most_shards: int | None = None  # beyond this tensor parallelism, GPUs hold copies
+    max_shards: int | None = None  # beyond this tensor parallelism, GPUs hold copies
     width: int | None = None  # of the side that is cut into equal shards, unless that is by heads
     bits: float | None = None  # per parameter, scales included; None for the engine's `dtype`
 

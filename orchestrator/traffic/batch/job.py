@@ -19,7 +19,7 @@ from orchestrator.traffic.endpoint import api_headers
 _LOW_PRIORITY = {"x-batch": "1", "x-dynamo-meta-policy-class": "batch"}
 _SILENCE_S = 900
 _ENDPOINTS_FAULT = ("no_answer", "http_401", "http_403", "http_502", "http_503")
-_MOST_FAILURES_IN_A_ROW = 4
+_MAX_FAILURES_IN_A_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ async def run_job(job: Job, journal: Journal, pacer: Pacer) -> None:
         journal.write(result := await sender.result_of(row))
         running, failures = running - 1, failures + 1 if (result["error"] or {}).get("code") in _ENDPOINTS_FAULT else 0
         freed.set()
-        if failures >= _MOST_FAILURES_IN_A_ROW:  # or it would fail the whole file, row by row
+        if failures >= _MAX_FAILURES_IN_A_ROW:  # or it would fail the whole file, row by row
             raise TrimtabError(
                 f"The endpoint does not serve: {result['error']['message']}\nRun the same command again to go on."
             )

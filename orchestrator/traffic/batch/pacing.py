@@ -10,9 +10,9 @@ from statistics import fmean
 
 from orchestrator.traffic.batch.climb import Climb
 
-MOST_REQUESTS = 16_384
+MAX_REQUESTS = 16_384
 _WINDOW_S = 1.0  # once the first climb has ended, and rates differ by little more than their noise
-_LEAST_TIMED = 4
+_MIN_TIMED = 4
 # Shares of a target. A mean must leave room for the requests that are slower than it.
 _ITL_ROOM, _ITL_LIMIT = 0.76, 0.83
 _WAIT_ROOM, _WAIT_LIMIT = 0.1, 0.2
@@ -47,7 +47,7 @@ class Pacer:
             return
         self._ttfts_s.append(ttft_s)
         self._itls_s += [itl_s] if itl_s else []
-        if len(self._ttfts_s) >= min(self.limit, _LEAST_TIMED) and not self._is_within(_WAIT_LIMIT, _ITL_LIMIT):
+        if len(self._ttfts_s) >= min(self.limit, _MIN_TIMED) and not self._is_within(_WAIT_LIMIT, _ITL_LIMIT):
             self._back_off(0.8, now_s)
 
     def answered(self, began_s: float, now_s: float) -> None:
@@ -68,7 +68,7 @@ class Pacer:
     def _larger(self) -> float:
         is_far = self._is_within(_WAIT_ROOM / 2, _ITL_ROOM * 0.88)
         factor = 2 if not self.targets else 1.5 if is_far else 1.15
-        return min(max(self._limit * factor, self._limit + 1), MOST_REQUESTS)
+        return min(max(self._limit * factor, self._limit + 1), MAX_REQUESTS)
 
     def _is_within(self, wait_share: float, itl_share: float) -> bool:
         if not self.targets or not self._ttfts_s:

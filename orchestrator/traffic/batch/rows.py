@@ -12,8 +12,8 @@ from orchestrator.errors import InputError
 from orchestrator.traffic.batch.nesting import DEEPEST_NESTING, check_nesting
 from orchestrator.traffic.text_lines import BadLine, numbered_lines
 
-MOST_ROWS = 50_000_000
-_LONGEST_LINE = 100_000_000
+MAX_ROWS = 50_000_000
+_MAX_LINE = 100_000_000
 CHAT = "/v1/chat/completions"
 _PATHS = (CHAT, "/v1/completions", "/v1/embeddings", "/v1/responses")
 
@@ -55,7 +55,7 @@ def _row(number: int, text: str) -> Row:
 
 def read_rows(path: Path, digest: "hashlib._Hash") -> Iterator[tuple[int, Row]]:
     try:
-        for number, text in numbered_lines(path, _LONGEST_LINE):
+        for number, text in numbered_lines(path, _MAX_LINE):
             row = _row(number, text)
             digest.update(text.strip().encode() + b"\n")
             yield number, row
@@ -72,8 +72,8 @@ def survey(path: Path, *, chat_only: bool) -> Survey:
             raise InputError(f"{path}:{number}: the custom_id {row.custom_id!r:.80} is on an earlier line too")
         if chat_only and row.url != CHAT:
             raise InputError(f"{path}:{number}: --schema needs the url {CHAT}")
-        if len(seen) == MOST_ROWS:
-            raise InputError(f"{path}:{number}: a job may have at most {MOST_ROWS:,} rows; split it")
+        if len(seen) == MAX_ROWS:
+            raise InputError(f"{path}:{number}: a job may have at most {MAX_ROWS:,} rows; split it")
         seen.add(mark)
     if not seen:
         raise InputError(f"{path}: it has no rows")

@@ -13,7 +13,7 @@ import referencing.exceptions
 from orchestrator.errors import InputError
 from orchestrator.traffic.batch.nesting import DEEPEST_NESTING, check_nesting
 
-_LONGEST_SCHEMA = 1_000_000
+_MAX_SCHEMA = 1_000_000
 
 
 class BadAnswer(Exception):
@@ -29,9 +29,9 @@ _DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
 def _read(path: Path) -> Any:
     with path.open(encoding="utf-8-sig") as file:
-        text = file.read(_LONGEST_SCHEMA + 1)
-    if len(text) > _LONGEST_SCHEMA:
-        raise InputError(f"--schema: {path} may have at most {_LONGEST_SCHEMA:,} characters")
+        text = file.read(_MAX_SCHEMA + 1)
+    if len(text) > _MAX_SCHEMA:
+        raise InputError(f"--schema: {path} may have at most {_MAX_SCHEMA:,} characters")
     check_nesting(text, schema := json.loads(text))
     return schema
 

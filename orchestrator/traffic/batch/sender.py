@@ -15,7 +15,7 @@ from orchestrator.traffic.batch.schema import AnswerSchema, BadAnswer
 from orchestrator.traffic.joined import join_stream
 
 _ANSWER_ATTEMPTS = 3
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30
+_FIRST_PAUSE_S, _MAX_PAUSE_S = 0.25, 30
 _STREAMED_OF_LIMIT = 12  # about this many of the requests under way are streamed, to see TTFT and ITL
 _HARD_TO_JOIN = ("tools", "functions", "n", "audio")
 _STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
@@ -67,8 +67,8 @@ class Sender:
                         "error": {"code": failure.code, "message": failure.message},
                     }
                 self._pacer.refused(began_s, time.monotonic())
-                pause_s = min(_FIRST_PAUSE_S * 2 ** min(attempt, 16), _LONGEST_PAUSE_S) * random.uniform(0.5, 1)
-                await asyncio.sleep(max(pause_s, min(failure.wait_s, 10 * _LONGEST_PAUSE_S)))
+                pause_s = min(_FIRST_PAUSE_S * 2 ** min(attempt, 16), _MAX_PAUSE_S) * random.uniform(0.5, 1)
+                await asyncio.sleep(max(pause_s, min(failure.wait_s, 10 * _MAX_PAUSE_S)))
 
     async def _ask(self, path: str, body: dict[str, Any], began_s: float) -> dict[str, Any]:
         if not self._pacer.targets or random.random() * self._pacer.limit >= _STREAMED_OF_LIMIT:

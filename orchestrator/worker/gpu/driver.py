@@ -5,7 +5,7 @@ import ctypes
 from .toolkit import DRIVER, Unfit
 
 _FIRST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
-_LEAST_CAPABILITY = (7, 5)  # of CUDA 13 and of FlashInfer
+_MIN_CAPABILITY = (7, 5)  # of CUDA 13 and of FlashInfer
 _CAPABILITY_ATTRIBUTES = (75, 76)
 
 
@@ -30,7 +30,7 @@ def _gpu(driver: ctypes.CDLL, device: int) -> str:
     _call(driver, "cuDeviceGetName", name, len(name), device)
     major, minor = (_number(driver, "cuDeviceGetAttribute", part, device) for part in _CAPABILITY_ATTRIBUTES)
     gpu = f"{name.value.decode()} (compute capability {major}.{minor})"
-    if (major, minor) < _LEAST_CAPABILITY:
+    if (major, minor) < _MIN_CAPABILITY:
         raise Unfit(f"{gpu} is too old. The engine needs Turing or later")
     return gpu
 

@@ -40,9 +40,9 @@ def install(vision: Vision) -> None:
             media = request.get("multi_modal_data") or {}
             urls = [item.get("Url") or "" for item in media.get("image_url", ())]
             pictures = [index for index, url in enumerate(urls) if not url.startswith(URL_PREFIX)]
-            if len(pictures) > vision.most_images:
+            if len(pictures) > vision.max_images:
                 raise InvalidArgument(
-                    f"image {pictures[vision.most_images] + 1}: at most {vision.most_images} are allowed"
+                    f"image {pictures[vision.max_images] + 1}: at most {vision.max_images} are allowed"
                 )
             if len(pictures) < len(urls):
                 if len(media) > 1:
@@ -80,7 +80,7 @@ def install(vision: Vision) -> None:
 
         async def _mixed(self, request: dict[str, Any], urls: list[str]) -> dict[str, Any]:
             """Decode workers do this too: their cache needs the same keys, and a preempted request the tokens."""
-            parts, room = [], vision.most_embeddings
+            parts, room = [], vision.max_embeddings
             for index, url in enumerate(urls):
                 if not url.startswith(URL_PREFIX):
                     parts.append(await self._picture(request, urls, index))

@@ -15,8 +15,8 @@ class Vision:
     arguments: list[str]  # for vLLM
     family: Family | None
     projectors: dict[str, Projector]
-    most_images: int
-    most_embeddings: int
+    max_images: int
+    max_embeddings: int
 
 
 def vision_of(model: Path, settings: dict[str, Any]) -> Vision | None:
@@ -28,7 +28,7 @@ def vision_of(model: Path, settings: dict[str, Any]) -> Vision | None:
         raise ValueError("an encode pool needs a model of the Qwen-VL family")
     if "vision_config" not in config:
         return None
-    arguments = ["--enable-multimodal", f"--limit-mm-per-prompt={json.dumps({'image': settings['most_images']})}"]
+    arguments = ["--enable-multimodal", f"--limit-mm-per-prompt={json.dumps({'image': settings['max_images']})}"]
     arguments.append(f"--scheduler-cls={__package__}.scheduler.InstrumentedScheduler")
     if settings["is_small"]:
         arguments.append("--skip-mm-profiling")
@@ -39,4 +39,4 @@ def vision_of(model: Path, settings: dict[str, Any]) -> Vision | None:
     if sources:  # that cache is mirrored in two processes, and projected items reach only one of them
         arguments.append("--mm-processor-cache-gb=0")
     projectors = {name: Projector(folder_of(source), family.token_width) for name, source in sources.items() if family}
-    return Vision(arguments, family, projectors, settings["most_images"], settings["most_embeddings"])
+    return Vision(arguments, family, projectors, settings["max_images"], settings["max_embeddings"])

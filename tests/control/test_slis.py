@@ -1,4 +1,4 @@
-from orchestrator.control.vitals import skew
+from orchestrator.control.slis import skew
 from orchestrator.pools import Role, WorkerCounts
 from orchestrator.scaling.observation import ModelObservation, PoolObservation, Step
 

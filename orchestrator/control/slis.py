@@ -1,4 +1,4 @@
-"""A model's last minute, for people to look at."""
+"""A model's SLIs over the last minute, for status, metrics and rollouts."""
 
 import operator
 from collections import defaultdict
@@ -25,7 +25,7 @@ class Counts(NamedTuple):
         return Counts(*map(operator.sub, self, earlier))
 
 
-class Vitals:
+class Slis:
     def __init__(self) -> None:
         self.counts = Counts()  # since this controller began
         self._means: dict[str, Fading] = defaultdict(Fading)
