@@ -3,4 +3,5 @@
 set -eu
 pins=orchestrator/backends/local/engines
 uv venv --quiet --no-project --python python3 "$1"
-uv pip install --quiet --no-config --python "$1/bin/python" -r "$pins/$2.txt" --overrides "$pins/overrides.txt"
+uv pip install --quiet --no-config --python "$1/bin/python" -r "$pins/$2.txt" --overrides "$pins/overrides.txt" \
+  --constraints "$pins/constraints/$2.txt"

@@ -17,7 +17,7 @@ from orchestrator.spec.choices import EngineKind
 
 PINS = Path(__file__).with_name("engines")
 GPU_CUDA_MAJOR = 13  # of the torch that the pins bring
-_OVERRIDES, _COMPLETE = "overrides.txt", ".complete"
+_COMPLETE = ".complete"
 _BASE_PYTHON = Path(sys.executable).resolve()
 _ABOUT = {
     EngineKind.MOCK: "about 0.5 GB",
@@ -45,8 +45,21 @@ def pins(name: str) -> list[str]:
     return [line for line in (PINS / f"{name}.txt").read_text().splitlines() if not line.startswith("#")]
 
 
+def constraints_of(kind: str) -> Path:
+    return PINS / "constraints" / f"{kind}.txt"
+
+
+def _recipe(kind: str) -> dict[str, Path]:
+    """Its files, by uv's flag for each."""
+    return {
+        "requirements": PINS / f"{kind}.txt",
+        "constraints": constraints_of(kind),
+        "overrides": PINS / "overrides.txt",
+    }
+
+
 def _folder(kind: str) -> Path:
-    recipe = (PINS / f"{kind}.txt").read_bytes() + (PINS / _OVERRIDES).read_bytes() + bytes(_BASE_PYTHON)
+    recipe = b"".join(file.read_bytes() for file in _recipe(kind).values()) + bytes(_BASE_PYTHON)
     return user_cache_path("trimtab", ensure_exists=True) / f"{kind}-{hashlib.sha256(recipe).hexdigest()[:10]}"
 
 
@@ -57,15 +70,17 @@ def _environment(kind: str, what: str, say: Callable[[str], None]) -> Path:
         if not is_installed(kind):
             say(f"Installing {what}: {', '.join(pins(kind))}")
             say(f"It goes to {folder}")
-            _uv("venv", "--clear", "--no-project", f"--python={_BASE_PYTHON}", str(folder))
-            # Relative names, because uv splits an overrides path at spaces.
-            _uv("pip", "install", f"--python={folder}/bin/python", "-r", f"{kind}.txt", "--overrides", _OVERRIDES)
+            _uv(folder.parent, "venv", "--clear", "--no-project", f"--python={_BASE_PYTHON}", folder.name)
+            # From there, since uv splits these paths at spaces, and would heed the pins of a checkout around them.
+            for flag, file in _recipe(kind).items():
+                shutil.copyfile(file, folder / f"{flag}.txt")
+            _uv(folder, "pip", "install", "--python=bin/python", *(f"--{flag}={flag}.txt" for flag in _recipe(kind)))
             (folder / _COMPLETE).touch()
     return folder
 
 
-def _uv(*arguments: str) -> None:
-    run = subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=PINS, capture_output=True, text=True)
+def _uv(folder: Path, *arguments: str) -> None:
+    run = subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=folder, capture_output=True, text=True)
     if run.returncode:
         raise TrimtabError(f"Cannot install the engine; --engine-python can name a ready one.\n{run.stderr.strip()}")
 
