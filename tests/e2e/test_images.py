@@ -56,7 +56,7 @@ def started(command):
     try:
         yield process
     finally:
-        family = [*process.children(recursive=True), process]
+        family = [*process.children(recursive=True), process] if process.poll() is None else []
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()

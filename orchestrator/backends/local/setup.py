@@ -103,7 +103,8 @@ def _control_port(options: Options, claims: ExitStack) -> int:
 
 def _log_folder(chosen: Path | None) -> Path:
     if chosen is None:
-        parent = user_log_path("trimtab", ensure_exists=True)
+        # Not `ensure_exists`, which refuses a home that others can write to, as a container's often is.
+        (parent := user_log_path("trimtab")).mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
     try:
         chosen.mkdir(parents=True, exist_ok=True)
