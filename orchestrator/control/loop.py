@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Protocol
 
 from orchestrator.backends.base import Backend, ObservedState
 from orchestrator.control.overrides import Overrides
@@ -13,20 +14,34 @@ from orchestrator.control.rollout.shares import shares_of, still_valid
 from orchestrator.control.rollout.steps import with_floors
 from orchestrator.control.slis import Slis
 from orchestrator.errors import TrimtabError
-from orchestrator.pools import PoolKey, WorkerCounts
+from orchestrator.pools import PoolKey, Serving, WorkerCounts
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, Observation
 from orchestrator.scaling.policy import Policy
 from orchestrator.scaling.timeline import EventRecorder
-from orchestrator.signals.live import LiveSignals
 from orchestrator.spec.goal import goal_of
+from orchestrator.spec.model import Spec
 
 FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]]], str | None]
 
 
+class Signals(Protocol):
+    async def observe(self, fleet: Mapping[str, Serving], spec: Spec, now_s: float) -> Observation: ...
+
+
+class Clock(Protocol):
+    def time(self) -> float:
+        """The wall clock, for what is stored or shown."""
+
+    def monotonic(self) -> float: ...
+
+
 class Controller:
-    def __init__(self, backend: Backend, signals: LiveSignals, feed_gateway: FeedGateway | None = None) -> None:
+    def __init__(
+        self, backend: Backend, signals: Signals, feed_gateway: FeedGateway | None = None, clock: Clock = time
+    ) -> None:
+        self.clock = clock
         self.observed: ObservedState | None = None
         self.observation = Observation(0, {})
         self.advice: Decision = {}  # what the policy wants
@@ -35,7 +50,7 @@ class Controller:
         self.slis: dict[str, Slis] = {}
         self.recorder = EventRecorder({})  # on the wall clock
         self.failure: str | None = None
-        self.ticked_s = time.monotonic()
+        self.ticked_s = self.clock.monotonic()
         self._backend, self._signals = backend, signals
         self._policy = Policy(Goal({}, {}))
         self._feed_gateway, self._progress = feed_gateway, Progress(self._policy.expected_load)
@@ -44,25 +59,28 @@ class Controller:
 
     async def run(self) -> None:
         while True:
-            try:
-                async with self._turn:
-                    await self.tick()
-                self.failure = None
-            except TrimtabError as error:  # serving goes on, at the sizes that it has
-                if self.failure != str(error):
-                    logging.warning(error)
-                self.failure = str(error)
-            self.ticked_s = time.monotonic()
-            await asyncio.sleep(TICK_S - time.monotonic() % TICK_S)
+            await self.reconcile()
+            await asyncio.sleep(TICK_S - self.clock.monotonic() % TICK_S)
+
+    async def reconcile(self) -> None:
+        try:
+            async with self._turn:
+                await self.tick()
+            self.failure = None
+        except TrimtabError as error:  # serving goes on, at the sizes that it has
+            if self.failure != str(error):
+                logging.warning(error)
+            self.failure = str(error)
+        self.ticked_s = self.clock.monotonic()
 
     async def tick(self) -> None:
         observed = await self._backend.look()
-        self.overrides = _overrides_of(observed)
+        self.overrides = self._overrides_of(observed)
         if self._feed_gateway and (problem := self._feed_gateway(observed, self.shares(observed))):
             observed = replace(observed, problems={**observed.problems, "gateway": problem})
         goal = self._goal(observed)
         self._policy.retarget(goal)
-        observation = await self._signals.observe(observed.fleet, observed.spec, time.monotonic())
+        observation = await self._signals.observe(observed.fleet, observed.spec, self.clock.monotonic())
         self.observed, self.observation = observed, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=observed.spec.advisory)
@@ -79,7 +97,7 @@ class Controller:
     async def override(self, change: Callable[[Overrides, ObservedState], Overrides], news: str) -> None:
         async with self._turn:
             observed = await self._backend.look()
-            await self._backend.store(change(_overrides_of(observed), observed).to_json())
+            await self._backend.store(change(self._overrides_of(observed), observed).to_json())
             await self._backend.announce(news, is_warning=False)
             await self.tick()
 
@@ -101,7 +119,7 @@ class Controller:
     async def _advance_rollouts(self, observed: ObservedState, goal: Goal) -> None:
         earlier = self.overrides.rollouts
         later = tuple(
-            self._progress.advance(r, time.time(), observed.spec, goal, observed.fleet[r.variant], self.slis)
+            self._progress.advance(r, self.clock.time(), observed.spec, goal, observed.fleet[r.variant], self.slis)
             if r.is_running
             else r
             for r in earlier
@@ -113,17 +131,16 @@ class Controller:
 
     async def _record_events(self, observed: ObservedState) -> None:
         self.recorder.found({key: counts.desired for key, counts in self.workers().items()})
-        changes, alerts = self.recorder.decided(time.time(), self.decision)
+        changes, alerts = self.recorder.decided(self.clock.time(), self.decision)
         alerts += [problem for about, problem in observed.problems.items() if self._told.get(about) != problem]
         self._told = observed.problems
         for text in (*changes, *alerts):
             logging.info(text)
             await self._backend.announce(text, is_warning=text in alerts)
 
-
-def _overrides_of(observed: ObservedState) -> Overrides:
-    overrides = Overrides.from_json(observed.stored).in_force(goal_of(observed.spec), time.time())
-    return replace(overrides, rollouts=still_valid(overrides.rollouts, observed.spec))
+    def _overrides_of(self, observed: ObservedState) -> Overrides:
+        overrides = Overrides.from_json(observed.stored).in_force(goal_of(observed.spec), self.clock.time())
+        return replace(overrides, rollouts=still_valid(overrides.rollouts, observed.spec))
 
 
 def _without_shrinking(decision: Decision, workers: Mapping[PoolKey, WorkerCounts]) -> Decision:

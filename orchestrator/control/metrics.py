@@ -1,6 +1,5 @@
 """The controller's Prometheus metrics, and its probes."""
 
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
@@ -75,7 +74,7 @@ async def serve_metrics(controller: Controller, port: int) -> AsyncIterator[None
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def live(_: web.Request) -> web.Response:
-        return web.Response(status=200 if time.monotonic() - controller.ticked_s < _STALLED_S else 503)
+        return web.Response(status=200 if controller.clock.monotonic() - controller.ticked_s < _STALLED_S else 503)
 
     async def ready(_: web.Request) -> web.Response:
         return web.Response(status=200 if controller.observed else 503, text=controller.failure)

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 import msgspec
 
 from orchestrator.control.rollout.steps import Rollout
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason
 from orchestrator.scaling.goal import Goal
+
+Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 @dataclass(frozen=True)
 class Pin:
     model: str
-    pools: dict[Role, int]  # one pool's size, or a ratio
+    pools: Annotated[dict[Role, Size], msgspec.Meta(min_length=1)]  # one pool's size, or a ratio
     is_ratio: bool = False
     until_s: float | None = None  # on the wall clock
 
@@ -29,11 +32,17 @@ class Overrides:
     pins: tuple[Pin, ...] = ()
     is_paused: bool = False
     rollouts: tuple[Rollout, ...] = ()
-    format: int = 1
+    format: Literal[1] = 1
 
     @classmethod
     def from_json(cls, stored: str | None) -> "Overrides":
-        return msgspec.json.decode(stored or "{}", type=cls)
+        try:
+            return msgspec.json.decode(stored or "{}", type=cls)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise TrimtabError(
+                f"The stored pins and rollouts cannot be read, so the pools keep their sizes ({error}). Go back to the "
+                "release that wrote them, or delete `controller` from the release's state ConfigMap."
+            ) from None
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -1,7 +1,6 @@
 """What the controller knows, as the control API's message."""
 
 import itertools
-import time
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
@@ -23,7 +22,7 @@ def status_of(controller: Controller) -> messages.Status:
     ]
     latest = sorted([*changes, *itertools.islice(reversed(history.alerts), _DECISIONS_SHOWN)])[-_DECISIONS_SHOWN:]
     return messages.Status(
-        time_s=time.time(),
+        time_s=controller.clock.time(),
         mode="advisory" if spec.advisory else "paused" if controller.overrides.is_paused else "automatic",
         gpus=sum(workers.running * spec.pool(key).gpus for key, workers in controller.workers().items()),
         gpu_budget=spec.gpu_budget,

@@ -60,7 +60,7 @@ class Fleet:
         for _ in range(seconds):
             self.now_s += 1
             rates = rate if isinstance(rate, dict) else dict.fromkeys(self.goal.targets, rate)
-            seen = {model: distort(self._serve(model, rates[model])) for model in self.goal.targets}
+            seen = {model: distort(self.serve(model, rates[model])) for model in self.goal.targets}
             began_s = time.thread_time()
             self.decision = self.policy.decide(Observation(self.now_s, seen))
             self.decision_times_s.append(time.thread_time() - began_s)
@@ -69,7 +69,7 @@ class Fleet:
             sizes.append(self.sizes(next(iter(seen))))
         return sizes
 
-    def _serve(self, model, rate):
+    def serve(self, model, rate):
         prefill, decode = (self.pools[PoolKey(model, role)] for role in (Role.PREFILL, Role.DECODE))
         arrivals, context = int(self.rng.poisson(rate)), PROMPT + ANSWER / 2
         most_decoded = decode.ready * KV_CAPACITY / (IDLE_STEP_S + STEP_S_PER_TOKEN * KV_CAPACITY) / context / ANSWER

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -46,7 +45,7 @@ class ControlService:
                 raise InputError("Name a pool and its size, or a ratio")
             if request.HasField("for_s") and not 0 < request.for_s < math.inf:
                 raise InputError("A pin must last longer than 0 s")
-            until_s = time.time() + request.for_s if request.for_s else None
+            until_s = self._controller.clock.time() + request.for_s if request.for_s else None
             if request.is_ratio:
                 return overrides.with_pin(Pin(model, pools, True, until_s), goal)
             overrides = overrides.without(Pin(model, pools).pool_keys())
@@ -77,7 +76,7 @@ class ControlService:
         def change(overrides: Overrides, observed: ObservedState) -> Overrides:
             if request.abort:
                 return replace(overrides, rollouts=abort(overrides.rollouts, request.variant))
-            plan = tuple(request.steps), request.hold_s, time.time()
+            plan = tuple(request.steps), request.hold_s, self._controller.clock.time()
             rollouts = start(overrides.rollouts, observed.spec, request.variant, *plan)
             return replace(overrides, rollouts=rollouts)
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Annotated
+
+import msgspec
 
 from orchestrator.control.slis import Counts
 from orchestrator.pools import PoolKey, WorkerCounts
@@ -13,6 +16,8 @@ _HEADROOM = 1.4
 _MAX_SIZING_S = 1800
 _MIN_REQUESTS = 20
 _MAX_ERRORS = 0.01
+
+Share = Annotated[float, msgspec.Meta(ge=0, le=1 + 1e-9)]  # of the traffic; weights can add up to a hair more
 
 
 class Phase(StrEnum):
@@ -25,11 +30,11 @@ class Phase(StrEnum):
 @dataclass(frozen=True)
 class Rollout:
     variant: str
-    steps: tuple[float, ...]  # shares of the traffic; those that are done are dropped
+    steps: Annotated[tuple[Share, ...], msgspec.Meta(min_length=1)]  # those that are done are dropped
     hold_s: float
     spec_weight: float  # once the spec says otherwise, this rollout is history
-    first_share: float
-    share: float
+    first_share: Share
+    share: Share
     since_s: float  # on the wall clock
     phase: Phase = Phase.SIZING
     reason: str = ""
