@@ -33,7 +33,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     on_gpu = engine.kind is EngineKind.GPU
     tensor_parallel = pool.tensor_parallel if on_gpu else 1
     devices = tensor_parallel * pool.data_parallel
-    ports = ports.for_ranks(site.model.pools.most_ranks)
+    ports = ports.for_ranks(site.model.pools.max_ranks)
     settings = {
         "model": site.model_path,
         "served-model-name": site.public_name,
@@ -106,7 +106,7 @@ def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any]
 
 
 def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
-    ports = ports.for_ranks(site.model.pools.most_ranks)
+    ports = ports.for_ranks(site.model.pools.max_ranks)
     environment = {
         "VLLM_HOST_IP": site.address,
         "VLLM_NIXL_SIDE_CHANNEL_HOST": site.address,

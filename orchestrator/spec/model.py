@@ -151,6 +151,7 @@ class Model(Section):
     source: Source
     """Hub id or folder. `ID@COMMIT` names a commit, a branch or a tag."""
     targets: Targets
+    """The latency SLO."""
     variant_of: str | None = None
     """Another model, under whose name this one answers."""
     weight: Weight = 0

@@ -85,7 +85,7 @@ class Pools(Section):
         return self
 
     @property
-    def most_ranks(self) -> int:
+    def max_ranks(self) -> int:
         return max(pool.data_parallel for pool in self.by_role().values())
 
     def by_role(self) -> dict[Role, Pool]:

@@ -41,7 +41,7 @@ def cpu_kv_cache_size(model: Model, shape: ModelShape | None) -> int:
     """Small, but enough on each rank for the longest request and the block that vLLM keeps for itself."""
     tokens = (model.engine.max_model_len or 0) + 2 * model.engine.block_size
     needed = Footprint(model, Pool(), shape).bytes_to_start(tokens) if shape else 0
-    return max(48 * MIB, needed) * model.pools.most_ranks
+    return max(48 * MIB, needed) * model.pools.max_ranks
 
 
 def offload_tiers(model: Model, role: Role) -> Tiers | None:
