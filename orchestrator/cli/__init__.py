@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -9,7 +10,7 @@ from orchestrator.cli import batch, bench, check, control, demo, doctor, plan, r
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
-    help="Serve LLMs from prefill and decode pools that hold your latency targets on the fewest GPUs.",
+    help="Disaggregated LLM serving: prefill and decode pools that hold your latency SLOs on the fewest GPUs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -19,6 +20,21 @@ _COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate, pl
 _CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume, control.purge)
 for command in (*_COMMANDS, *_CONTROL_COMMANDS, rollout.rollout, verify.verify, doctor.doctor):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"trimtab {version('trimtab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

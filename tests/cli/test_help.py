@@ -1,3 +1,6 @@
+import tomllib
+from pathlib import Path
+
 from tests.support.deployment import trimtab
 
 
@@ -6,3 +9,9 @@ def test_help_loads_no_slow_library():
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "verify" in run.stdout and "typer" in loaded
     assert not loaded & {"aiohttp", "dynamo", "grpc", "huggingface_hub", "matplotlib", "numpy", "pydantic"}
+
+
+def test_the_version_is_the_projects_and_the_charts():
+    version = tomllib.loads(Path("pyproject.toml").read_text())["project"]["version"]
+    assert trimtab("--version").stdout == f"trimtab {version}\n"
+    assert f"\nversion: {version}\n" in Path("helm/trimtab/Chart.yaml").read_text()
