@@ -11,7 +11,8 @@ pytest_plugins = ["tests.support.offline"]
 # Container images often set this, and each of the many commands here would then compile its libraries anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-OPTIONAL = {
+TIERS = {
+    "slow": "also run the other mock deployments and the long simulations",
     "cpu_engine": "also test real vLLM on the CPU (downloads 7 GB)",
     "gpu_engine": "run the real engine's tests on this machine's GPUs instead (downloads 10 GB)",
     "cluster": "also test against a real Kubernetes API server (needs root)",
@@ -20,8 +21,9 @@ OPTIONAL = {
 
 
 def pytest_addoption(parser):
-    for marker, meaning in OPTIONAL.items():
+    for marker, meaning in TIERS.items():
         parser.addoption(f"--{marker.replace('_', '-')}", action="store_true", help=meaning)
+    parser.addoption("--all", action="store_true", help="every test that needs no GPU")
 
 
 def pytest_configure(config):
@@ -32,13 +34,26 @@ def pytest_configure(config):
         config.option.reportchars += "s"  # what was skipped for want of GPUs is not proved
 
 
+def markers_left_out(config):
+    chosen = {marker for marker in TIERS if config.getoption(marker)}
+    if config.getoption("all"):
+        chosen |= TIERS.keys() - {"gpu_engine"}
+    if chosen or all(".py" in argument for argument in config.args):
+        chosen.add("slow")
+    left_out = TIERS.keys() - chosen
+    return left_out - {"cpu_engine"} | {"cpu_only"} if "gpu_engine" in chosen else left_out
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    left_out = {marker for marker in OPTIONAL if not config.getoption(marker)}
-    if config.getoption("gpu_engine"):
-        left_out = left_out - {"cpu_engine"} | {"cpu_only"}
+    left_out = markers_left_out(config)
     kept = [item for item in items if not any(map(item.get_closest_marker, left_out))]
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = kept
+    # Lanes for `-n 2`: the real engine's tests compute, the others mostly wait, and there is memory for one of each.
+    for item in items:
+        is_heavy = any(map(item.get_closest_marker, ("cpu_engine", "gpu_engine", "images")))
+        item.add_marker(pytest.mark.xdist_group("heavy" if is_heavy else "light"))
 
 
 @pytest.fixture(scope="session")

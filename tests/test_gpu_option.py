@@ -9,6 +9,8 @@ from tests.support import gpus
 from tests.support.fake_driver import fake_gpus
 from tests.support.specs import QUICK_CPU, offline_model, write_spec
 
+pytestmark = pytest.mark.slow
+
 
 def collect(environment):
     command = [sys.executable, "-m", "pytest", "--gpu-engine", "--collect-only", "-q", "tests/e2e"]

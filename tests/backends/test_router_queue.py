@@ -8,6 +8,8 @@ from orchestrator.traffic.request import Request
 from tests.support.floods import FLOODS, prompts_per_s, replayed
 from tests.support.specs import linear_profile, offline_model, write_spec
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("shape", FLOODS.values(), ids=FLOODS)
 def test_the_default_queue_passes_a_flood_of_short_prompts_about_as_fast_as_none(tmp_path, shape):

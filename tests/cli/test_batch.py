@@ -17,6 +17,8 @@ from tests.support.fake_server import serving, stream
 from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def completion(text, finish="stop"):
     return web.json_response({"id": "c", "choices": [{"message": {"content": text}, "finish_reason": finish}]})

@@ -14,6 +14,8 @@ from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 SHORT = ("--model=m", "--workload=steady", "--rate=20", "--duration=1s", "--itl=1s")
 
 

@@ -8,6 +8,8 @@ from orchestrator.backends.replay.simulator import write_requests
 from orchestrator.cli.demo_scene import demo_requests, demo_spec
 from tests.support.deployment import trimtab
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("startup_s", [4, 10], ids=["an idle machine", "a busy one"])
 def test_the_demo_holds_its_targets_while_both_pools_grow_and_shrink(tmp_path, startup_s):

@@ -10,6 +10,8 @@ from orchestrator.scaling.goal import Bounds
 from tests.support.deployment import trimtab
 from tests.support.specs import linear_profile, offline_model, write_spec
 
+pytestmark = pytest.mark.slow
+
 P, D = Role.PREFILL, Role.DECODE
 
 

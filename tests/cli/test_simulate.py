@@ -17,6 +17,8 @@ from orchestrator.traffic.workloads import arrivals, conversations, independent
 from tests.support.deployment import trimtab
 from tests.support.specs import linear_profile, offline_model, write_spec
 
+pytestmark = pytest.mark.slow
+
 
 def simulate(folder, requests, *arguments, trace="trace.jsonl", **keys):
     simulated = {"profile": linear_profile(folder, 0.1), "kvBlocks": 598, "startup": "20s"}

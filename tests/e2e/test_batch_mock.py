@@ -2,10 +2,14 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab
 from tests.support.jobs import batch_arguments, batch_job, ids_in, write_rows
 from tests.support.specs import linear_profile, write_spec
+
+pytestmark = pytest.mark.slow
 
 MOCK = {"kind": "mock"}
 

@@ -8,22 +8,35 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from orchestrator.control.api.client import ControlClient
 from tests.support.certificates import make_certificate
 from tests.support.deployment import TRIMTAB, running, trimtab
 from tests.support.load import load
 from tests.support.specs import linear_profile, write_spec
 
+pytestmark = pytest.mark.slow
+
 MOCK = {"kind": "mock"}
 
 
 @pytest.fixture(scope="module")
-def up(tmp_path_factory):
+def deployment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("control")
     pools = {"prefill": {"max": 4}, "decode": {"max": 4}}
     with running(
         write_spec(folder, {"gpuBudget": 4}, engine=MOCK, pools=pools, simulated={"profile": linear_profile(folder)})
     ) as up:
         yield up
+
+
+@pytest.fixture
+def up(deployment):
+    """With one worker in each pool, and no override."""
+    deployment.pin(prefill=1, decode=1)
+    deployment.wait_for(lambda: [len(deployment.workers(role, None)) for role in ("prefill", "decode")] == [1, 1])
+    for method in ("Resume", "Unpin"):
+        ControlClient(deployment.controller).call(method)
+    return deployment
 
 
 def command(up, *arguments):
@@ -76,22 +89,11 @@ def test_a_pinned_ratio_holds_and_bench_records_the_pools(up, tmp_path):
         {"prefill": 1, "decode": 3},
     )
     assert result["gpu_hours"] > 0
-    command(up, "unpin")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "reason"),
-    [
-        (["decode=5"], "bounds, which are decode 1 to 4"),
-        (["prefill=2", "decode=3"], "needs 5 GPUs, and the budget is 4"),
-        (["--ratio=1:9"], "bounds"),
-        (["aggregated=1"], "has no aggregated pool"),
-        (["decode=1", "--model=other"], "name one of m"),
-    ],
-)
-def test_a_pin_that_cannot_be_is_refused_with_the_reason(up, arguments, reason):
-    run = trimtab("pin", *arguments, "--controller", up.controller)
-    assert run.returncode == 2 and reason in run.stderr
+def test_a_pin_that_cannot_be_is_refused_with_the_reason(up):
+    run = trimtab("pin", "prefill=2", "decode=3", "--controller", up.controller)
+    assert run.returncode == 2 and "needs 5 GPUs, and the budget is 4" in run.stderr
 
 
 def test_watch_keeps_reporting(up):

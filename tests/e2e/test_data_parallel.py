@@ -11,6 +11,8 @@ from tests.support.deployment import running
 from tests.support.load import errors, load
 from tests.support.specs import CONFIG_8B, QUICK_CPU, linear_profile, offline_model, write_spec
 
+pytestmark = pytest.mark.slow
+
 TWO_RANKS = {"gpus": 2, "dataParallel": 2}
 
 

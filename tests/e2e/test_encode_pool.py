@@ -58,8 +58,10 @@ def test_a_requests_own_processor_settings_hold_in_both_pools(up):
     def computed_on_decode():
         return metric(up.port_url("decode-0"), PROMPT_TOKENS, source="local_compute")
 
+    settings = {"mm_processor_kwargs": {"max_pixels": 112 * 112}}
+    logprobs(up, unseen_picture(3), **settings)  # vLLM loads a processor for them, which can outlast a lease
     before, usual = computed_on_decode(), logprobs(up, unseen_picture(2))
-    small = logprobs(up, unseen_picture(2), mm_processor_kwargs={"max_pixels": 112 * 112})
+    small = logprobs(up, unseen_picture(2), **settings)
     assert small != pytest.approx(usual, abs=0.03) and computed_on_decode() == before
 
 

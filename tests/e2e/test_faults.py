@@ -5,21 +5,35 @@ import signal
 import pytest
 
 from orchestrator.control.api.client import ControlClient
+from tests.support.client import metric
 from tests.support.deployment import running
 from tests.support.gateway_checks import post
-from tests.support.load import errors, load
+from tests.support.load import errors, load, repeatedly
 from tests.support.sabotage import SabotagedEngine
 from tests.support.specs import linear_profile, write_spec
 
+pytestmark = pytest.mark.slow
+
 PAIR = {"min": 2, "max": 2}
+MAX_WAITING = 10
 
 
 @pytest.fixture(scope="module")
 def up(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    keys = {"engine": {"kind": "mock"}, "pools": {"prefill": PAIR, "decode": PAIR}, "router": {"maxWaiting": 10}}
+    keys = {
+        "engine": {"kind": "mock"},
+        "pools": {"prefill": PAIR, "decode": PAIR},
+        "router": {"maxWaiting": MAX_WAITING},
+    }
     with running(write_spec(folder, simulated={"profile": linear_profile(folder)}, **keys)) as deployment:
         yield deployment
+
+
+@pytest.fixture(autouse=True)
+def recovered(request):
+    if "up" in request.fixturenames:
+        request.getfixturevalue("up").wait_until_answered("hello")
 
 
 def more_end(up, outcomes, count=10):
@@ -66,19 +80,25 @@ def test_when_metrics_time_out_the_pools_hold_and_it_is_shown(up):
 
 
 def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
-    with load(up.url, 38, 2000, 5) as outcomes:  # two workers read 3.8 such prompts a second
+    def note_the_queue():
+        waiting.append(metric(up.url, "dynamo_frontend_router_queue_pending_requests", worker_type="prefill"))
+
+    waiting = []
+    # Two workers read 3.8 such prompts a second.
+    with load(up.url, 38, 2000, 5) as outcomes, repeatedly(note_the_queue, 0.3):
         more_end(up, outcomes, 250)
     assert {error for _, error in errors(outcomes)} == {"HTTP 503"}
-    assert sum(not outcome.error for outcome in outcomes) > 15 and max(outcome.ttft_s or 0 for outcome in outcomes) < 15
+    assert sum(not outcome.error for outcome in outcomes) > 15 and 0 < max(waiting) <= 2 * MAX_WAITING
     with load(up.url, 2) as outcomes:
         more_end(up, outcomes, 4)
     assert not errors(outcomes)
 
 
-def test_a_frozen_worker_does_not_hold_up_a_drain(up):
-    up.signal("prefill-1", signal.SIGSTOP)
-    up.process.send_signal(signal.SIGINT)
-    assert up.process.wait(120) == 0 and "prefill-1 has not answered" in up.output()
+def test_a_frozen_worker_does_not_hold_up_a_drain(tmp_path):
+    with running(write_spec(tmp_path, engine={"kind": "mock"})) as up:
+        up.signal("prefill-0", signal.SIGSTOP)
+        up.process.send_signal(signal.SIGINT)
+        assert up.process.wait(120) == 0 and "prefill-0 has not answered" in up.output()
 
 
 def test_behind_the_gateway_a_model_without_a_decode_worker_is_unavailable_and_not_unknown(tmp_path, mock_python):

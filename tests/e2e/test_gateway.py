@@ -7,11 +7,15 @@ import httpx
 import pytest
 import yaml
 
+from orchestrator.control.api.client import ControlClient
+from orchestrator.worker.prometheus import RUNNING_REQUESTS
 from tests.support import gateway_checks as checks
 from tests.support.client import metric
 from tests.support.deployment import running, trimtab
 from tests.support.gateway_checks import KEYS, bearer, post
 from tests.support.load import errors, load
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +24,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def up(folder):
+def deployment(folder):
     (folder / "keys").write_text(yaml.safe_dump(KEYS))
     gateway = checks.LIMITS | {"keysFile": "keys", "separateCaches": True}
     (folder / "spec.yaml").write_text(yaml.safe_dump({"models": checks.models(folder), "gateway": gateway}))
@@ -29,12 +33,23 @@ def up(folder):
 
 
 @pytest.fixture
+def up(deployment, folder):
+    """With the spec's keys and weights."""
+    (folder / "keys").write_text(yaml.safe_dump(KEYS))
+    controller = ControlClient(deployment.controller)
+    if controller.call("GetStatus")["models"]["good"]["share"] != 0.1:
+        controller.call("Rollout", variant="good", abort=True)
+    deployment.wait_for(lambda: post(deployment.url, "bob").headers.get("x-variant") == "m")
+    return deployment
+
+
+@pytest.fixture
 def command(up):
     return lambda *arguments: trimtab(*arguments, "--controller", up.controller)
 
 
 @pytest.mark.parametrize("check", [checks.check_models, checks.check_errors, checks.check_weights])
-def test_the_front_door(up, check):
+def test_models_errors_and_weights(up, check):
     check(up.url)
 
 
@@ -63,7 +78,9 @@ def test_a_client_cannot_choose_its_worker(up):
 
 
 def test_a_client_that_hangs_up_frees_its_worker(up):
-    (worker,) = (name for name in up.workers("aggregated") if name.startswith("other"))
+    def running_requests():
+        return sum(metric(up.port_url(worker), RUNNING_REQUESTS) for worker in up.workers("other-1-aggregated"))
+
     body = {
         "model": "other",
         "messages": [{"role": "user", "content": "hi"}],
@@ -74,8 +91,8 @@ def test_a_client_that_hangs_up_frees_its_worker(up):
     with httpx.stream("POST", f"{up.url}/v1/chat/completions", json=body, headers=bearer("alice")) as answer:
         lines = answer.iter_lines()
         next(lines)
-        assert metric(up.port_url(worker), "dynamo_component_inflight_requests") == 1
-    up.wait_for(lambda: metric(up.port_url(worker), "dynamo_component_inflight_requests") == 0, 10)
+        up.wait_for(lambda: running_requests() == 1)
+    up.wait_for(lambda: running_requests() == 0, 10)
 
 
 def test_a_stream_of_30_s_survives_new_weights_and_keys(up, folder, command):

@@ -1,9 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from orchestrator.worker.prometheus import RUNNING_REQUESTS
 from tests.support.client import ask, metric
 from tests.support.deployment import running
 from tests.support.specs import linear_profile, write_spec
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_router_sends_a_worker_a_batch_of_short_prompts_holds_the_next_and_refuses_the_rest(tmp_path):

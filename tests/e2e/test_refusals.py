@@ -9,6 +9,8 @@ from orchestrator.spec.profile import save_profile
 from tests.support.deployment import trimtab
 from tests.support.specs import offline_model, write_spec
 
+pytestmark = pytest.mark.slow
+
 MOCK = {"kind": "mock"}
 
 
@@ -31,7 +33,7 @@ def test_up_refuses_before_anything_starts(tmp_path, keys, status, message):
 def test_a_taken_port_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        run = trimtab("up", write_spec(tmp_path, engine=MOCK), f"--port={port}")
+        run = trimtab("up", write_spec(tmp_path, engine=MOCK, source=offline_model(tmp_path)), f"--port={port}")
     assert (run.returncode, run.stderr) == (
         1,
         f"Cannot listen on 127.0.0.1:{port}: Address already in use. Change --port or --host.\n",

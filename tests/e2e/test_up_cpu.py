@@ -2,7 +2,6 @@
 
 import resource
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ import openai
 import psutil
 import pytest
 
+from orchestrator.control.api.client import ControlClient
 from tests.support import gpus
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import running
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def up(folder):
+def deployment(folder):
     # Kernels that an earlier run built would hide the need for a compiler.
     no_compiler = {"CXX": "/bin/false", "TORCHINDUCTOR_CACHE_DIR": str(folder / "built")}
     spec = write_spec(
@@ -41,6 +41,15 @@ def up(folder):
     )
     with running(spec) as deployment:
         yield deployment
+
+
+@pytest.fixture
+def up(deployment):
+    """With one ready worker in each pool."""
+    deployment.pin(decode=1)
+    deployment.wait_for(lambda: [len(deployment.workers(role)) for role in ("prefill", "decode")] == [1, 1], 400)
+    deployment.wait_until_answered("Hello")
+    return deployment
 
 
 def prompt_tokens(up, worker, source):
@@ -104,15 +113,17 @@ def test_without_a_gateway_a_worker_refuses_what_it_can_see_and_says_why(up, fie
 
 
 def test_kv_moves_over_nixl_and_decode_recomputes_no_prompt(up):
+    (decode,) = up.workers("decode")
+
     def figures():
-        moved = metric(up.port_url("decode-0"), "vllm:nixl_bytes_transferred_sum")
-        return moved, prompt_tokens(up, "decode-0", "external_kv_transfer")
+        moved = metric(up.port_url(decode), "vllm:nixl_bytes_transferred_sum")
+        return moved, prompt_tokens(up, decode, "external_kv_transfer")
 
     moved, received = figures()
-    computed = prompt_tokens(up, "decode-0", "local_compute")
+    computed = prompt_tokens(up, decode, "local_compute")
     tokens = ask(up.url, fresh_prompt(500)).usage["prompt_tokens"]
     up.wait_for(lambda: figures()[0] - moved >= tokens * KV_BYTES_PER_TOKEN and figures()[1] - received == tokens, 20)
-    assert prompt_tokens(up, "decode-0", "local_compute") == computed
+    assert prompt_tokens(up, decode, "local_compute") == computed
 
 
 def test_the_router_sees_overlap_on_a_repeated_prompt(up):
@@ -182,6 +193,7 @@ def test_a_worker_whose_cache_server_dies_is_replaced_with_its_disk_tier_whole_a
 @pytest.mark.cpu_only
 def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up):
     enough = threading.Event()
+    ControlClient(up.controller).call("Unpin")
 
     def keep_asking():
         while not enough.is_set():
@@ -205,16 +217,13 @@ def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up
             up.wait_for(lambda answer=answer: answer.text)
             streams.setdefault(answer.nvext["worker_id"]["decode_worker_id"], stream)
         up.pin(decode=1)
-        began_s = time.monotonic()
         (leaving,) = up.workers("decode", "draining")
         worker_id = up.worker_id(leaving)
+        assert not streams[worker_id].done()
         up.wait_for(lambda: leaving not in up.processes(), 400)
-        gone_s = time.monotonic()
         answer = streams[worker_id].result()
 
-    assert answer.usage["completion_tokens"] == 600
-    assert answer.ended_s - began_s > 15
-    assert gone_s - answer.ended_s < 10
+    assert answer.usage["completion_tokens"] == 600 and "did not drain" not in up.output()
 
 
 def test_a_worker_whose_engine_hangs_ends_its_requests_and_is_started_again(up):

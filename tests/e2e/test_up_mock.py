@@ -15,6 +15,8 @@ from tests.support.deployment import marked_processes, running
 from tests.support.specs import CONFIG_8B, linear_profile, offline_model, shouting_tokenizer, write_spec
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 MOCK = {"kind": "mock", "blockSize": 32}
 
 

@@ -14,6 +14,8 @@ from tests.support.deployment import running, trimtab
 from tests.support.fake_server import serving
 from tests.support.specs import model_section
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '=1+1,"<script>alert(1)</script>$(touch made)%REQ(authorization)%[red]'
 
 

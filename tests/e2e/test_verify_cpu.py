@@ -1,6 +1,7 @@
 """`verify` on real vLLM, NIXL and LMCache, while each thing that it checks is broken in turn."""
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.deployment import running
@@ -26,7 +27,7 @@ def engine(cpu_python, folder):
 
 
 @pytest.fixture(scope="module")
-def up(folder, engine):
+def deployment(folder, engine):
     spec = write_spec(
         folder,
         engine=QUICK_CPU | {"blockSize": 64, "env": {"UCX_TLS": "tcp,self"}},
@@ -36,6 +37,20 @@ def up(folder, engine):
     )
     with running(spec, f"--engine-python={engine.path}") as deployment:
         yield deployment
+
+
+@pytest.fixture
+def up(deployment):
+    """With a decode worker that has its connector."""
+    words = psutil.Process(deployment.processes()["decode-0"]["pid"]).cmdline()
+    if not any(word.startswith("--kv-transfer-config") for word in words):
+        restart_decode(deployment)
+    return deployment
+
+
+def restart_decode(up):
+    up.kill_and_await_restart("decode-0", 400)
+    up.wait_until_answered("hello")
 
 
 def failing(up):
@@ -77,7 +92,6 @@ def test_a_ram_tier_that_keeps_nothing(up):
 
 
 def test_a_decode_worker_that_computes_its_prompts_anew(up, engine):
-    engine.edit("--disaggregation-mode=decode", "^--kv-transfer-config=.*", "")
-    up.kill_and_await_restart("decode-0", 400)
-    up.wait_until_answered("hello")
+    with engine.edited("--disaggregation-mode=decode", "^--kv-transfer-config=.*", ""):
+        restart_decode(up)
     assert "prefill to decode" in failing(up)

@@ -2,10 +2,14 @@
 
 import signal
 
+import pytest
+
 from tests.support.deployment import running
 from tests.support.load import errors, load
 from tests.support.sabotage import SabotagedEngine
 from tests.support.specs import linear_profile, write_spec
+
+pytestmark = pytest.mark.slow
 
 MOCK = {"kind": "mock"}
 

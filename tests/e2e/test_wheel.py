@@ -13,6 +13,8 @@ from tests.support.deployment import running, trimtab
 from tests.support.jobs import batch_arguments, ids_in, write_rows
 from tests.support.specs import linear_profile, write_spec
 
+pytestmark = pytest.mark.slow
+
 TRACE = Path("examples/trace.csv").absolute()
 
 

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import grpc
 import pytest
@@ -17,8 +18,8 @@ SECRET = "/api/v1/namespaces/default/secrets"
 
 
 @pytest.fixture(scope="module")
-def release(node, tmp_path_factory):
-    release = Release(node, "door")
+def installed(node, tmp_path_factory):
+    release = Release(node, "edge")
     release.api.post(SECRET, json={"metadata": {"name": "keys"}, "stringData": KEYS}).raise_for_status()
     models = checks.models(tmp_path_factory.mktemp("profiles"))
     del models["bad"]
@@ -37,8 +38,23 @@ def release(node, tmp_path_factory):
     return release
 
 
+@pytest.fixture
+def release(installed):
+    """With every key, and a controller."""
+    installed.node.has_room = lambda pod: True
+    patch_keys(installed, stringData=KEYS)
+    installed.wait_for(lambda: installed.status()["models"])
+    installed.wait_until_answered("gateway", headers=checks.bearer("bob"))
+    return installed
+
+
+def patch_keys(release, **patch):
+    headers = {"Content-Type": "application/merge-patch+json"}
+    release.api.patch(f"{SECRET}/keys", json=patch, headers=headers).raise_for_status()
+
+
 @pytest.mark.parametrize("check", [checks.check_models, checks.check_errors, checks.check_weights])
-def test_the_front_door(release, check):
+def test_models_errors_and_weights(release, check):
     check(release.url("gateway"))
 
 
@@ -58,10 +74,7 @@ def test_a_batch_goes_through_a_frontend_of_its_own(release, tmp_path):
 
 
 def test_a_stream_of_30_s_survives_new_weights_and_keys(release):
-    def revoke_bob():
-        headers = {"Content-Type": "application/merge-patch+json"}
-        release.api.patch(f"{SECRET}/keys", json={"data": {"bob": None}}, headers=headers).raise_for_status()
-
+    revoke_bob = partial(patch_keys, release, data={"bob": None})
     checks.check_a_long_stream_survives_changes(release.url("gateway"), release.command, revoke_bob)
 
 
@@ -69,12 +82,12 @@ def test_clients_that_keep_their_connections_lose_nothing_when_frontends_and_the
     release, monkeypatch
 ):
     monkeypatch.setenv("OPENAI_API_KEY", KEYS["alice"])
-    values = yaml.safe_load((release.plane.folder / "door.yaml").read_text())
+    values = yaml.safe_load((release.plane.folder / "edge.yaml").read_text())
     values["models"]["other"]["engine"]["blockSize"], values["gateway"]["pod"] = 64, {"annotations": {"new": "yes"}}
 
     def names():
         pods = {pod["metadata"]["name"] for pod in release.items("pods")}
-        return {name for name in pods if name.startswith(("door-other", "door-gateway"))}
+        return {name for name in pods if name.startswith(("edge-other", "edge-gateway"))}
 
     before = names()
     with load(release.url("gateway"), 5, 200, 100, model="other") as outcomes:
@@ -89,4 +102,5 @@ def test_serving_goes_on_without_a_controller(release):
     release.wait_for(
         lambda: [pod["status"]["phase"] for pod in release.items("pods", component="controller")] == ["Pending"]
     )
-    assert post(release.url("gateway")).is_success and post(release.url("gateway"), "bob").status_code == 401
+    assert post(release.url("gateway")).is_success
+    assert post(release.url("gateway"), headers={"Authorization": "Bearer wrong"}).status_code == 401

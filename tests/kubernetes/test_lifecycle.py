@@ -1,4 +1,4 @@
-"""One release's life, in order. Each test goes on from where the one before it ended."""
+"""Events in a release's life. The tests share one release, and each pins the sizes that it starts from."""
 
 import copy
 import re
@@ -11,6 +11,7 @@ import pytest
 from tests.support.cluster.release import Release
 from tests.support.load import errors, load
 from tests.support.specs import linear_profile, model_section
+from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 ROLES = ("prefill", "decode")
@@ -18,6 +19,7 @@ ROLES = ("prefill", "decode")
 
 @pytest.fixture(scope="module")
 def values(tmp_path_factory):
+    """The last good ones. An upgrade changes them in place, since going back would take another."""
     simulated = {"profile": linear_profile(tmp_path_factory.mktemp("profile"), 0.25, 25, 0.004), "kvBlocks": 400}
     model = model_section(
         engine={"kind": "mock", "blockSize": 64},
@@ -30,10 +32,27 @@ def values(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def release(node, values):
+def installed(node, values):
     release = Release(node, "one")
     release.install(values)
     return release
+
+
+@pytest.fixture
+def release(installed, values):
+    installed.wait_until_answered()
+    yield installed
+    installed.node.has_room = lambda pod: True
+    if values.pop("gpuBudget", None) or installed.status()["problems"]:
+        installed.install(values)
+        installed.wait_for(lambda: not installed.status()["problems"] and "gpu_budget" not in installed.status())
+
+
+def pin(release, size):
+    release.wait_for(lambda: release.command("pin", f"prefill={size}", f"decode={size}").returncode == 0)
+    release.wait_for(
+        lambda: all(ready(release, role) == len(release.items("pods", component=role)) == size for role in ROLES), 180
+    )
 
 
 def ready(release, component):
@@ -55,34 +74,44 @@ def test_helm_test_verifies_it(release):
     assert "pass        m: KV routing" in (release.node.folder / "one-verify/log").read_text()
 
 
-def test_both_pools_grow_under_load_and_every_monitored_name_exists(release):
+def test_both_pools_grow_under_load_and_shrink_when_idle(release):
+    pin(release, 1)
+    assert release.command("unpin").returncode == 0
     with load(release.url(), 4, 1500, 60) as outcomes:
         release.wait_for(lambda: all(ready(release, role) >= 2 for role in ROLES), 180)
-        leader = release.node.pods[release.leader()]
-        scraped = httpx.get(f"http://{leader.ip}:9090/metrics").text + httpx.get(f"{release.url()}/metrics").text
     assert not errors(outcomes)
-    assert "prefill 1 → " in release.events() and "decode 1 → " in release.events()
+    assert all(re.search(rf"{role} 1 → \d \((load|missed target)", release.events()) for role in ROLES)
+    release.wait_for(lambda: all(len(release.items("pods", component=role)) == 1 for role in ROLES), 400)
+
+
+def test_every_monitored_name_exists(release):
+    def missing():
+        scraped = httpx.get(f"http://{leader.ip}:9090/metrics").text + httpx.get(f"{release.url()}/metrics").text
+        return {name for name in names if not re.search(rf"^{name}[ {{]", scraped, re.M)}
+
     monitoring = "".join(path.read_text() for path in Path("helm/trimtab/files").iterdir())
     names = set(re.findall(r"\b(?:trimtab|dynamo)_\w+", monitoring))
-    assert len(names) > 10 and {name for name in names if not re.search(rf"^{name}[ {{]", scraped, re.M)} == set()
+    leader = release.node.pods[release.wait_for(release.leader)]
+    assert len(names) > 10
+    with load(release.url(), 4):
+        wait_for(lambda: not missing(), 60, missing, pause_s=1)
 
 
-def test_both_pools_shrink_when_idle_and_then_nothing_is_written(release):
-    release.wait_for(lambda: all(len(release.items("pods", component=role)) == 1 for role in ROLES), 400)
+def test_nothing_is_written_while_nothing_changes(release):
+    pin(release, 1)
     before = len(release.plane.writes_by("one-controller"))
     release.wait_for(lambda: len(release.plane.writes_by("one-controller")) >= before + 4)
     assert all("/leases/" in path for path in release.plane.writes_by("one-controller")[before:])
 
 
 def test_the_control_commands_work_and_need_the_token(release):
+    pin(release, 1)
     assert "token is wrong" in release.command("status", token="guess").stderr
     assert "outside the spec's bounds" in release.command("pin", "decode=9").stderr
     assert "paused" in release.command("pause").stdout
     assert "automatic" in release.command("resume").stdout
     assert "pinned ratio" in release.command("pin", "--ratio", "1:1").stdout
-    assert "pinned" not in release.command("unpin").stdout
-    assert release.command("pin", "prefill=2", "decode=2").returncode == 0
-    release.wait_for(lambda: [ready(release, role) for role in ROLES] == [2, 2])
+    assert release.command("unpin").returncode == 0 and "pin" not in pool(release, "decode")
 
 
 def test_a_frozen_worker_is_killed_long_before_its_drain_timeout_and_serves_again(release):
@@ -93,6 +122,7 @@ def test_a_frozen_worker_is_killed_long_before_its_drain_timeout_and_serves_agai
         seen = set()
         return release.wait_for(lambda: seen.add(decoder()) or (len(seen) == 2 and seen))
 
+    pin(release, 2)
     before = both_decoders()
     pod = release.node.pods[release.items("pods", component="decode")[0]["metadata"]["name"]]
     frozen = pod.process
@@ -104,6 +134,7 @@ def test_a_frozen_worker_is_killed_long_before_its_drain_timeout_and_serves_agai
 
 @pytest.mark.parametrize(("budget", "block_size"), [(8, 32), (4, 128)], ids=["with room", "without room"])
 def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_request(release, values, budget, block_size):
+    pin(release, 2)
     (old,) = release.items("deployments", component="decode")
     values["gpuBudget"], values["models"]["m"]["engine"]["blockSize"] = budget, block_size
 
@@ -120,6 +151,7 @@ def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_reque
 
 
 def test_a_spec_that_is_invalid_in_a_deeper_way_changes_nothing_and_says_why(release, values):
+    pin(release, 2)
     before, broken = release.items("deployments", component="decode"), copy.deepcopy(values)
     broken["models"]["m"]["pools"]["decode"]["pod"] = {"tolerations": [{"operator": "Sometimes"}]}
     release.install(broken)
@@ -130,8 +162,12 @@ def test_a_spec_that_is_invalid_in_a_deeper_way_changes_nothing_and_says_why(rel
     assert release.items("deployments", component="decode") == before
 
 
-def test_serving_and_pins_outlive_all_controllers_even_with_that_spec(release, values):
-    first = release.leader()
+def test_serving_and_pins_outlive_all_controllers_even_with_a_refused_spec(release, values):
+    pin(release, 2)
+    first, broken = release.leader(), copy.deepcopy(values)
+    broken["models"]["m"]["pools"]["decode"] = {"min": 4, "max": 2}
+    release.install(broken)
+    release.wait_for(lambda: release.status()["problems"])
     with load(release.url(), 2) as outcomes:
         for pod in release.items("pods", component="controller"):
             release.api.delete(f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}")
@@ -145,17 +181,18 @@ def test_serving_and_pins_outlive_all_controllers_even_with_that_spec(release, v
 
 
 def test_serving_and_control_outlive_a_restart_of_the_api_server(release):
+    pin(release, 2)
     with load(release.url(), 2) as outcomes:
         release.plane.kill("kube-apiserver")
         answered = len(outcomes)
         release.wait_for(lambda: len(outcomes) > answered + 24)  # longer than a leader trusts its Lease
         release.plane.start_api_server()
-        release.wait_for(lambda: release.command("pin", "prefill=1", "decode=1").returncode == 0)
-        release.wait_for(lambda: all(len(release.items("pods", component=role)) == 1 for role in ROLES), 180)
+        pin(release, 1)
     assert not errors(outcomes)
 
 
 def test_a_pending_pod_is_reported_and_does_not_stop_the_other_pool(release):
+    pin(release, 1)
     release.node.has_room = lambda pod: "one-prefill" not in pod["metadata"]["name"].replace("-m-", "-")
     release.command("pin", "prefill=2", "decode=2")
     release.wait_for(lambda: ready(release, "decode") == 2 and "Insufficient nvidia.com/gpu" in release.events())
@@ -169,7 +206,7 @@ def test_two_releases_share_a_namespace_and_uninstall_leaves_no_workload(release
     other = Release(release.node, "two")
     other.install(values | {"kubernetes": {"controller": {"replicas": 1}, "frontend": {"replicas": 1}}})
     assert other.wait_until_answered().nvext["worker_id"] != release.wait_until_answered().nvext["worker_id"]
-    assert release.plane.helm("uninstall", "one").returncode == 0
+    assert release.plane.helm("uninstall", "two").returncode == 0
     kinds = ("pods", "deployments", "services", "configmaps", "poddisruptionbudgets", "leases")
-    release.wait_for(lambda: not any(map(release.items, kinds)), 180)
-    assert other.wait_until_answered().text
+    release.wait_for(lambda: not any(map(other.items, kinds)), 180)
+    assert release.wait_until_answered().text

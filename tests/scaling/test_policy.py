@@ -58,7 +58,8 @@ def test_load_just_above_one_worker_does_not_flap():
 
 
 def test_nothing_shrinks_while_requests_wait():
-    assert min(Fleet(9, 9).run(1500, 1, with_pool(Role.PREFILL, router_backlog=2))) == (9, 9)
+    sizes = Fleet(9, 9).run(1500, 1, with_pool(Role.PREFILL, router_backlog=2))
+    assert [min(pool) for pool in zip(*sizes, strict=True)] == [9, 9]
 
 
 def test_a_pool_with_a_silent_worker_does_not_shrink_but_the_other_does():

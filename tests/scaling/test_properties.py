@@ -9,7 +9,7 @@ from orchestrator.scaling.observation import Step, Traffic
 from tests.support.fleet import Fleet
 
 # numpy's warnings only. Others may come from collecting what an earlier test left behind.
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::RuntimeWarning")]
 BROKEN = (math.nan, math.inf, -math.inf, -5)
 
 

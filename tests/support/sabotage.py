@@ -1,6 +1,7 @@
 """An engine that runs other command lines than it is given, as a wrong image or a careless patch would."""
 
 import json
+from contextlib import contextmanager
 
 _SCRIPT = """#!{python}
 import json, os, re, sys
@@ -23,3 +24,12 @@ class SabotagedEngine:
     def edit(self, only_with, pattern, replacement):
         """For processes that start from now on, and that have the word `only_with`."""
         self._edits.write_text(json.dumps([*json.loads(self._edits.read_text()), [only_with, pattern, replacement]]))
+
+    @contextmanager
+    def edited(self, *edit):
+        before = self._edits.read_text()
+        self.edit(*edit)
+        try:
+            yield
+        finally:
+            self._edits.write_text(before)

@@ -19,6 +19,8 @@ from tests.support.deployment import trimtab
 from tests.support.fake_driver import compile_library, fake_driver
 from tests.support.launch import PORTS, site_for
 
+pytestmark = pytest.mark.slow
+
 
 class Engine:
     """An environment whose packages hold nothing but their versions."""
