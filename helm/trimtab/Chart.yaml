@@ -1,6 +1,6 @@
 apiVersion: v2
 name: trimtab
-description: Prefill and decode pools of vLLM workers that hold their latency targets on the fewest GPUs
+description: Disaggregated LLM serving, with prefill and decode pools of vLLM workers that hold their SLOs on the fewest GPUs
 type: application
 version: 0.1.0
 appVersion: 0.1.0
