@@ -1,6 +1,6 @@
 """The spec's `gateway` section."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -27,6 +27,13 @@ class HttpRoute(Section):
     """As in an HTTPRoute."""
 
 
+class Service(Section):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = None
+    """`ClusterIP` if absent."""
+    annotations: dict[str, Text] = Field(default_factory=dict)
+    """For your cloud's load balancer."""
+
+
 class Gateway(Section):
     keys_file: SpecPath | None = None
     """One machine: a file of `client: key` lines. With no keys, everyone is let in."""
@@ -45,6 +52,8 @@ class Gateway(Section):
     image: str = "envoyproxy/envoy:v1.40.2"
     """Kubernetes only."""
     pod: Pod = Field(default_factory=Pod)
+    """Kubernetes only."""
+    service: Service = Field(default_factory=Service)
     """Kubernetes only."""
     ingress: Ingress | None = None
     """Kubernetes only."""

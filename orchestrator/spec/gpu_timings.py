@@ -21,7 +21,7 @@ from orchestrator.spec.model import Model
 from orchestrator.spec.pool import Pool, TimedPool
 from orchestrator.spec.profile import save_profile
 from orchestrator.spec.shape import ModelShape
-from orchestrator.worker.download import split_commit
+from orchestrator.worker.download import is_on_hub, split_commit
 
 _PACKAGE = "aiconfigurator_core"
 _BACKEND = "vllm"
@@ -79,6 +79,8 @@ def _configuration(place: str, model: Model) -> tuple[str, Path]:
         return offline_name(hub_id, bundled), bundled
     if local := local_config(model):
         return str(local.parent), local
+    if not is_on_hub(model.source):
+        raise InputError(f"{place}: copy the config.json of {model.source} to a folder, and name that as the source")
     command = f"hf download {hub_id} config.json" + (f" --revision {commit}" if commit else "")
     raise InputError(f"{place}: the config.json of {model.source} is needed; run `{command}`")
 

@@ -1,8 +1,8 @@
 """The spec's keys that only Kubernetes reads."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.spec.section import Count, Section, Text
 from orchestrator.spec.units import Seconds
@@ -10,7 +10,19 @@ from orchestrator.spec.units import Seconds
 Native = dict[str, Any]  # written as in a Pod, and checked by the API server
 
 
-class Pod(Section):
+def _of_a_template(patch: Native) -> Native:
+    for key, value in patch.items():
+        if key not in ("metadata", "spec") or not isinstance(value, dict):
+            raise ValueError(f"{key!s:.60}: a patch has the mappings `metadata` and `spec`, as a pod's template has")
+    return patch
+
+
+class Patched(Section):
+    patch: Annotated[Native, AfterValidator(_of_a_template)] = Field(default_factory=dict)
+    """Merged over the pod's template, as by `kubectl patch`. trimtab's container is called `main`."""
+
+
+class Pod(Patched):
     node_selector: dict[str, Text] = Field(default_factory=dict)
     """As in a Pod."""
     tolerations: list[Native] = Field(default_factory=list)
@@ -25,6 +37,8 @@ class Pod(Section):
     """Of the Pod, for instance to attach an RDMA network."""
     resources: dict[str, Text] = Field(default_factory=dict)
     """Further resources to request, such as `cpu` or `rdma/ib`."""
+    lock_memory: bool = False
+    """Run as root with `IPC_LOCK`, with which RDMA can pin memory. It needs Pod Security `privileged`."""
     volumes: list[Native] = Field(default_factory=list)
     """As in a Pod."""
     volume_mounts: list[Native] = Field(default_factory=list)
@@ -48,6 +62,8 @@ class Controller(Section):
     """As in a Pod."""
     tolerations: list[Native] = Field(default_factory=list)
     """As in a Pod."""
+    pod: Patched = Field(default_factory=Patched)
+    """Also for the gate's pod and that of `helm test`."""
     token_secret: str | None = None
     """An existing Secret with the control API's token under `token`. The chart makes one if absent."""
     tls_secret: str | None = None
@@ -87,13 +103,17 @@ class Kubernetes(Section):
     image_pull_secrets: list[str] = Field(default_factory=list)
     """Names of existing Secrets."""
     hub_token_secret: str | None = None
-    """An existing Secret with a Hugging Face token under `HF_TOKEN`."""
+    """An existing Secret with a Hugging Face token under `HF_TOKEN`, for the pods that ask the hub."""
     model_cache: ModelCache = Field(default_factory=ModelCache)
     """Where downloaded models are kept. If absent, each pod downloads its own."""
     frontend: Replicated = Field(default_factory=Replicated)
     """Each model's frontends."""
     startup_timeout: Seconds = 1800.0
     """How long a worker may take to download and load its model."""
+    upgrade_timeout: Annotated[Seconds, Field(gt=0)] | None = None
+    """A new revision that has not served after this long is given up. Twice `startupTimeout` if absent."""
+    wait_for: Literal["accepted", "serving"] = "accepted"
+    """What Helm's `--wait`, Argo CD and Flux wait for: that the controller accepts the spec, or serves it."""
     network_policy: bool = True
     """Close Dynamo's internal ports to pods outside the release."""
     monitoring: Monitoring = Field(default_factory=Monitoring)

@@ -1,5 +1,6 @@
 """The spec's keys, their types and their defaults."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,7 @@ from orchestrator.spec.pool import Pool as Pool
 from orchestrator.spec.pool import Pools as Pools
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
 from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share, Weight
+from orchestrator.worker import s3
 from orchestrator.worker.download import MOCK_TOKENIZER
 
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
@@ -96,12 +98,18 @@ class Cache(Section):
     """Disk tier."""
 
 
-def _folder_or_hub_id(source: str, info: ValidationInfo) -> str:
+def _located(source: str, info: ValidationInfo) -> str:
+    if url := re.match(r"([A-Za-z][\w+.-]*):/", source):
+        if url[1].lower() != "s3":
+            raise ValueError(f"{url[1]}:// is not supported; give a hub id, a folder or s3://BUCKET/FOLDER")
+        if not re.match(r"..://[\w.-]+(/|$)", source):
+            raise ValueError("write it as s3://BUCKET/FOLDER")
+        return s3.SCHEME + source[len(s3.SCHEME) :]
     folder = beside_spec(Path(source), info)
     return str(folder) if info.context and (source.startswith((".", "/", "~")) or folder.is_dir()) else source
 
 
-Source = Annotated[Text, Field(min_length=1, max_length=4096), AfterValidator(_folder_or_hub_id)]
+Source = Annotated[Text, Field(min_length=1, max_length=4096), AfterValidator(_located)]
 
 
 class Vision(Section):
@@ -149,7 +157,7 @@ ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@+-]*$", ma
 
 class Model(Section):
     source: Source
-    """Hub id or folder. `ID@COMMIT` names a commit, a branch or a tag."""
+    """Hub id, folder or `s3://BUCKET/FOLDER`. `ID@COMMIT` names a commit, a branch or a tag."""
     targets: Targets
     """The latency SLO."""
     variant_of: str | None = None
@@ -186,7 +194,7 @@ class Model(Section):
 
     @property
     def folder(self) -> Path | None:
-        """The model's folder, unless it comes from the hub."""
+        """The model's folder, unless it is fetched."""
         return Path(self.source) if self.source.startswith("/") else None
 
     @property
@@ -202,6 +210,9 @@ class Model(Section):
             return {}
         parts = {"adapters": self.adapters, "vision.projectors": self.vision.projectors}
         return {f"{key}.{name}": source for key, sources in parts.items() for name, source in sources.items()}
+
+    def sources(self) -> list[str]:
+        return [self.loaded_source, *self.part_sources().values()]
 
     def with_part_sources(self, replacements: Mapping[str, str]) -> Self:
         def replaced(sources: dict[str, str]) -> dict[str, str]:
@@ -230,7 +241,11 @@ class Spec(Section):
     kubernetes: Kubernetes = Field(default_factory=Kubernetes)
     """Kubernetes only."""
     helm_global: dict[str, Any] = Field({}, alias="global")
-    """Reserved by Helm, and ignored."""
+    """Helm's. Its `imageRegistry` takes the place of every image's registry."""
+    common_labels: dict[str, Text] = Field(default_factory=dict)
+    """Kubernetes only: labels for every object and pod. A change makes a new revision."""
+    enabled: bool = True
+    """Kubernetes only: if false, the chart installs nothing. For use as a subchart."""
 
     @model_validator(mode="before")
     @classmethod

@@ -25,7 +25,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="trimtab_worker", allow_abbrev=False)
     parser.add_argument("program", choices=["frontend", "mocker", "vllm"])
     parser.add_argument("--file", action="append", default=[], metavar="FLAG=TEXT", help="pass TEXT as a file")
-    parser.add_argument("--fetch", metavar="HUB_ID", help="download this model, and pass its folder instead")
+    parser.add_argument("--fetch", metavar="SOURCE", help="download this model, and pass its folder instead")
     parser.add_argument("--vision", type=json.loads, help="settings for a vision model, as JSON")
     parser.add_argument("--adapters", type=json.loads, help="LoRA adapters' sources by name, as JSON")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
@@ -77,7 +77,10 @@ def main() -> None:
     if options.program == "vllm" and uses_gpus(os.environ):
         set_up_or_exit(__package__)
     if options.fetch:
-        folder = download(options.fetch, with_weights=options.program == "vllm")
+        try:
+            folder = download(options.fetch, with_weights=options.program == "vllm")
+        except OSError as error:  # one line, which `status` shows
+            sys.exit(f"error: {error}")
         places = {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}
         sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
     time.sleep(options.delay)

@@ -1,8 +1,13 @@
-"""Fetches one commit of a repository from the hub. Dynamo's own downloader fails behind some mirrors."""
+"""Fetches a source: one commit of a repository on the hub, or a folder in a store.
+
+Dynamo's own downloader fails behind some mirrors.
+"""
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from huggingface_hub import (
@@ -15,6 +20,7 @@ from huggingface_hub import (
 )
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
+from . import s3
 from .mock_tokenizer import write_tokenizer
 
 MOCK_TOKENIZER = "trimtab:mock-tokenizer"  # a source that is made, not fetched; no hub id has a colon
@@ -48,7 +54,7 @@ def split_commit(source: str) -> tuple[str, str | None]:
 
 
 def is_on_hub(source: str) -> bool:
-    return not source.startswith("/") and source != MOCK_TOKENIZER
+    return not source.startswith(("/", s3.SCHEME)) and source != MOCK_TOKENIZER
 
 
 def can_move(source: str) -> bool:
@@ -62,11 +68,21 @@ def pin(source: str, timeout_s: float, endpoint: str | None = None, token: str |
     return f"{hub_id}@{_find_config(hub_id, revision, timeout_s, endpoint, token)[1]}"
 
 
-def download(source: str, *, with_weights: bool) -> str:
+def download(source: str, *, with_weights: bool, store_settings: Mapping[str, str] | None = None) -> str:
     if source == MOCK_TOKENIZER:
         return str(write_tokenizer(cached_assets_path("trimtab")))
-    hub_id, revision = split_commit(source)
     patterns = _DESCRIPTION + _WEIGHTS if with_weights else _DESCRIPTION
+    if not source.startswith(s3.SCHEME):
+        return _from_hub(source, patterns, with_weights)
+
+    def is_wanted(name: str) -> bool:
+        return any(fnmatch(name, one) for one in patterns) and not any(fnmatch(name, one) for one in _OTHER_FORMATS)
+
+    return str(s3.fetch_folder(source, cached_assets_path("trimtab", "s3"), is_wanted, store_settings or {}))
+
+
+def _from_hub(source: str, patterns: list[str], with_weights: bool) -> str:
+    hub_id, revision = split_commit(source)
     try:
         config, _ = _find_config(hub_id, revision, constants.HF_HUB_ETAG_TIMEOUT)
     except HubError as error:
@@ -85,8 +101,8 @@ def download(source: str, *, with_weights: bool) -> str:
 
 
 def folder_of(source: str) -> Path:
-    """Of an adapter or a projector, which the spec names by its folder or its hub id."""
-    return Path(download(source, with_weights=True) if is_on_hub(source) else source)
+    """Of an adapter or a projector, which the spec names by its folder or by where to fetch it."""
+    return Path(source if source.startswith("/") else download(source, with_weights=True))
 
 
 def has_tokenizer(folder: Path) -> bool:

@@ -79,6 +79,7 @@ def use_hub(patch, home, url=None):
     for name, path in settings.items():
         patch.setenv(name, str(path))
         patch.setattr(constants, name, str(path))  # the hub's client has read the environment already
+    patch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # where boto3 would look for credentials
     patch.setenv("HF_HUB_OFFLINE", "0" if url else "1")
     patch.setattr(constants, "HF_HUB_OFFLINE", not url)
     if url:

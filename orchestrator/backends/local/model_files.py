@@ -9,15 +9,16 @@ from platformdirs import user_cache_path
 from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
-from orchestrator.worker.download import MOCK_TOKENIZER, download, has_tokenizer, is_on_hub
+from orchestrator.worker.download import MOCK_TOKENIZER, download, has_tokenizer
 from orchestrator.worker.mock_tokenizer import write_tokenizer
+from orchestrator.worker.s3 import StoreError
 
 
 def model_folder(name: str, model: Model, say: Callable[[str], None]) -> Path:
     source, is_mock = model.loaded_source, model.engine.kind is EngineKind.MOCK
     if source != MOCK_TOKENIZER:
         place = f"models.{name}.{'source' if source == model.source else 'simulated.tokenizer'}"
-        folder = _download(place, source, say, with_weights=not is_mock) if is_on_hub(source) else Path(source)
+        folder = Path(source) if source.startswith("/") else _download(place, source, model, say)
         if not (folder / "config.json").is_file():
             problem = "has no config.json" if folder.is_dir() else "does not exist"
             raise InputError(f"{place}: {folder} {problem}; name a model's folder or a hub id")
@@ -27,19 +28,22 @@ def model_folder(name: str, model: Model, say: Callable[[str], None]) -> Path:
 
 
 def with_local_parts(name: str, model: Model, say: Callable[[str], None]) -> Model:
-    """The model, with folders in place of its adapters' and projectors' hub ids."""
+    """The model, with folders in place of its adapters' and projectors' other sources."""
     folders = {
-        source: str(_download(f"models.{name}.{key}", source, say, with_weights=True))
+        source: str(_download(f"models.{name}.{key}", source, model, say))
         for key, source in model.part_sources().items()
-        if is_on_hub(source)
+        if not source.startswith("/")
     }
     return model.with_part_sources(folders)
 
 
-def _download(place: str, source: str, say: Callable[[str], None], *, with_weights: bool) -> Path:
+def _download(place: str, source: str, model: Model, say: Callable[[str], None]) -> Path:
+    with_weights = model.engine.kind is not EngineKind.MOCK
     say(f"Fetching {'' if with_weights else 'the tokenizer of '}{source}")
     try:
-        return Path(download(source, with_weights=with_weights))
+        return Path(download(source, with_weights=with_weights, store_settings=model.engine.env))
+    except StoreError as error:
+        raise InputError(f"{place}: {error}") from None
     except (OSError, ValueError, httpx.HTTPError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(

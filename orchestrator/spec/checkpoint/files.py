@@ -13,9 +13,10 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from safetensors import SafetensorError, safe_open
 
 from orchestrator.spec.model import Model
+from orchestrator.worker import s3
 from orchestrator.worker.download import split_commit
 
-_HUB_TIMEOUT_S = 3
+_TIMEOUT_S = 3
 _CONFIG, _MODELOPT_CONFIG = "config.json", "hf_quant_config.json"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 
@@ -24,6 +25,8 @@ def local_config(model: Model) -> Path | None:
     """In the model's folder, or in the hub's cache."""
     if model.folder:
         return model.folder / _CONFIG
+    if model.source.startswith(s3.SCHEME):
+        return None
     hub_id, commit = split_commit(model.source)
     cached = try_to_load_from_cache(hub_id, _CONFIG, revision=commit)
     return Path(cached) if isinstance(cached, str) else None
@@ -41,8 +44,9 @@ def bundled_config(model: Model) -> Path | None:
 def read_config(model: Model) -> dict[str, Any] | None:
     if path := local_config(model):
         return config_at(path)
-    if config := _from_hub(model, _CONFIG):
-        return _with_modelopt(config, None if "quantization_config" in config else _from_hub(model, _MODELOPT_CONFIG))
+    fetch = _from_store if model.source.startswith(s3.SCHEME) else _from_hub
+    if config := fetch(model, _CONFIG):
+        return _with_modelopt(config, None if "quantization_config" in config else fetch(model, _MODELOPT_CONFIG))
     return config_at(path) if (path := bundled_config(model)) else None
 
 
@@ -69,6 +73,13 @@ def _with_modelopt(config: dict[str, Any], modelopt: dict[str, Any] | None) -> d
     return config | {"quantization_config": {"quant_method": "modelopt", **modelopt["quantization"]}}
 
 
+def _from_store(model: Model, name: str) -> Any:
+    try:
+        return json.loads(s3.read_file(model.source, name, model.engine.env, _TIMEOUT_S))
+    except s3.StoreError:
+        return None
+
+
 def _from_hub(model: Model, name: str) -> Any:
     if constants.HF_HUB_OFFLINE:
         return None
@@ -76,7 +87,7 @@ def _from_hub(model: Model, name: str) -> Any:
     # One short attempt: the hub client's own download retries for half a minute when offline.
     url = hf_hub_url(hub_id, name, revision=commit)
     try:
-        response = get_session().get(url, headers=build_hf_headers(), timeout=_HUB_TIMEOUT_S, follow_redirects=True)
+        response = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S, follow_redirects=True)
         return response.raise_for_status().json()
     except httpx.HTTPError:
         return None
