@@ -51,7 +51,7 @@ def mark_ready(admin):
     def names():
         headers = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
         found = [pod["metadata"]["name"] for pod in admin.get(PODS, headers=headers).json()["items"]]
-        return len(found) >= WORKERS + 4 and found
+        return len(found) >= WORKERS + 5 and found
 
     for number, name in enumerate(wait_for(names, 600, pause_s=2)):
         status = {
@@ -81,8 +81,9 @@ async def started(plane, session):
     while True:
         try:
             await tick()
-            return controller, tick
-        except TrimtabError:  # its mirrors are still filling
+            if backend.lease.is_held:
+                return controller, tick
+        except TrimtabError:  # its informers are still filling
             await asyncio.sleep(0.02)
 
 

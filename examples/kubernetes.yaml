@@ -14,6 +14,7 @@ models:
         pod: &h100
           nodeSelector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
           resources: {rdma/ib: 1}
+          lockMemory: true  # like hostPath below, it needs Pod Security `privileged`
       decode: {min: 2, max: 24, gpus: 4, pod: *h100}
     cache:
       cpu: 192Gi

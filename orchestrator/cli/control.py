@@ -20,6 +20,7 @@ def status(
     controller: ControllerAddress = CONTROLLER,
     ca: Authority = None,
     as_json: Json = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if there is a problem.")] = False,
 ) -> None:
     """Show pools, latency, cache hits and the last decisions."""
     import json
@@ -27,11 +28,13 @@ def status(
     from orchestrator.cli.terminal import results, say
     from orchestrator.control.api.client import ControlClient
 
+    if check and watch:
+        raise InputError("Give either --check or --watch")
     client = ControlClient(controller, ca)
     seen = client.call("GetStatus", with_cache_hits=True)
     if not watch:
         _show(seen, as_json=as_json)
-        return
+        raise typer.Exit(1 if check and seen["problems"] else 0)
     with suppress(KeyboardInterrupt):
         while True:
             if as_json:

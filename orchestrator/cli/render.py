@@ -19,14 +19,14 @@ def render(
     import yaml
 
     from orchestrator.backends.kubernetes.names import Release
-    from orchestrator.backends.kubernetes.objects import blueprint_of
+    from orchestrator.backends.kubernetes.objects import desired_state
     from orchestrator.cli.terminal import print_json, say
     from orchestrator.spec.load import read_document
 
-    blueprint = blueprint_of(read_document(spec), Release(release, namespace))
-    for remark in blueprint.remarks:
+    desired = desired_state(read_document(spec), Release(release, namespace))
+    for remark in desired.remarks:
         say(remark)
-    objects = json.loads(json.dumps(blueprint.objects()))  # without shared parts, which YAML would write as aliases
+    objects = json.loads(json.dumps(desired.objects()))  # without shared parts, which YAML would write as aliases
     if as_json:
         print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

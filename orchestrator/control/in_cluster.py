@@ -34,7 +34,7 @@ async def contend(lease: Lease) -> None:
 
 async def main(release: Release) -> None:
     settings = client.Configuration()
-    config.load_incluster_config(settings)
+    config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
     settings.retries, settings.connection_pool_maxsize = 0, 16
     api = Api(client.ApiClient(settings), release.namespace)
     tls = os.environ.get("TRIMTAB_TLS")
@@ -47,14 +47,14 @@ async def main(release: Release) -> None:
         backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
         async with (
             controller_of(backend, listener, feed.update) as controller,
-            serve_metrics(controller, METRICS_PORT),
+            serve_metrics(controller, backend, METRICS_PORT),
             asyncio.TaskGroup() as tasks,
         ):
             running = [tasks.create_task(controller.run()), tasks.create_task(contend(backend.lease))]
             await ending.wait()
             for task in running:
                 task.cancel()
-        backend.lease.release()
+        backend.close()
 
 
 if __name__ == "__main__":

@@ -75,7 +75,11 @@ class Controller:
 
     async def tick(self) -> None:
         observed = await self._backend.look()
-        self.overrides = self._overrides_of(observed)
+        try:
+            self.overrides = self._overrides_of(observed)
+        except TrimtabError as error:  # the gateway must go on hearing of keys and frontends
+            self.overrides = Overrides(is_paused=True)
+            observed = replace(observed, problems={**observed.problems, "state": str(error)})
         if self._feed_gateway and (problem := self._feed_gateway(observed, self.shares(observed))):
             observed = replace(observed, problems={**observed.problems, "gateway": problem})
         goal = self._goal(observed)

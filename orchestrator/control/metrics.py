@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
 
@@ -43,6 +44,13 @@ class _Gauges(Collector):
         yield GaugeMetricFamily(
             "trimtab_spec_refused", "1 while the newest spec is refused", "spec" in observed.problems
         )
+        yield GaugeMetricFamily("trimtab_problems", "How many `status` lists", len(status.problems))
+        failed = GaugeMetricFamily(
+            "trimtab_upgrade_failed", "1 while its newest revision is given up", labels=["model"]
+        )
+        for model_name in status.models:
+            failed.add_metric([model_name], f"upgrade of {model_name}" in observed.problems)
+        yield failed
         yield GaugeMetricFamily("trimtab_gpus", "GPUs in use", status.gpus)
         for name, (field, meaning) in _OF_MODELS.items():
             gauge = GaugeMetricFamily(f"trimtab_{name}", meaning, labels=["model"])
@@ -65,7 +73,7 @@ class _Gauges(Collector):
 
 
 @asynccontextmanager
-async def serve_metrics(controller: Controller, port: int) -> AsyncIterator[None]:
+async def serve_metrics(controller: Controller, backend: KubernetesBackend, port: int) -> AsyncIterator[None]:
     registry = CollectorRegistry()
     registry.register(_Gauges(controller))
     ProcessCollector(registry=registry)
@@ -77,10 +85,16 @@ async def serve_metrics(controller: Controller, port: int) -> AsyncIterator[None
         return web.Response(status=200 if controller.clock.monotonic() - controller.ticked_s < _STALLED_S else 503)
 
     async def ready(_: web.Request) -> web.Response:
-        return web.Response(status=200 if controller.observed else 503, text=controller.failure)
+        cause = backend.why_unready()
+        return web.Response(status=503 if cause else 200, text=cause)
+
+    async def release(_: web.Request) -> web.Response:
+        return web.json_response(backend.published())
 
     application = web.Application()
-    application.add_routes([web.get("/metrics", metrics), web.get("/live", live), web.get("/ready", ready)])
+    application.add_routes(
+        [web.get("/metrics", metrics), web.get("/live", live), web.get("/ready", ready), web.get("/release", release)]
+    )
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     try:

@@ -16,18 +16,18 @@ def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield f"Scaling is {status['mode'] or 'not running yet'}. {status['gpus']}{budget} GPUs are in use."
     yield from (f"Problem: {problem}" for problem in status["problems"])
     for name, model in sorted(status["models"].items()):
-        yield f"\n{name} ({model['engine']} engine): {'; '.join(_vitals(model))}"
-        table = plain_table("pool", "desired", "starting", "ready", "draining", "waiting", "skew", "state")
+        yield f"\n{name} ({model['engine']} engine): {'; '.join(_slis(model))}"
+        table = plain_table("pool", "desired", "pending", "starting", "ready", "draining", "waiting", "skew", "state")
         for role in Role:
             if pool := model["pools"].get(role):
-                counts = (pool["desired"], pool["starting"] + pool["pending"], pool["ready"], pool["draining"])
+                counts = (pool[state] for state in ("desired", "pending", "starting", "ready", "draining"))
                 skew = f"{pool['skew']:.1f}x" if "skew" in pool else "-"
                 table.add_row(role, *map(str, (*counts, pool["waiting"])), skew, _state(pool))
         yield table
     yield from (f"{_time_of_day(decision['time_s'])} {decision['text']}" for decision in status["decisions"])
 
 
-def _vitals(model: Mapping[str, Any]) -> Iterator[str]:
+def _slis(model: Mapping[str, Any]) -> Iterator[str]:
     yield f"{model.get('requests_per_s', 0):.1f} requests/s"
     for name in ("ttft", "itl"):
         measured = milliseconds(model[f"{name}_s"] * 1000 if f"{name}_s" in model else None)

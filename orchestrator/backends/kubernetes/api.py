@@ -1,5 +1,7 @@
 """The API server, in plain dictionaries: the client's typed models take a hundred times as long to build."""
 
+import re
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -21,8 +23,12 @@ _COLLECTIONS = {
     "Lease": "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
 }
 _TIMEOUT_S = 4
-_WATCH_S = 60
+_WATCH_S = 20  # a connection that has died without a word is noticed this late at most
 _PAGE = 200
+_MAX_PAUSE_S = 300
+_ADDRESS_IN_MEMORY = re.compile(r" at 0x\w+")  # it would make each repeat of an error look new
+_MANAGER = {"fieldManager": "trimtab"}
+NOT_FOUND, CONFLICT, GONE, INVALID, TOO_MANY = 404, 409, 410, 422, 429
 
 
 class ApiError(TrimtabError):
@@ -34,52 +40,53 @@ class ApiError(TrimtabError):
 class Api:
     def __init__(self, connection: client.ApiClient, namespace: str) -> None:
         self._connection, self._namespace = connection, namespace
+        self._throttled_until_s: dict[tuple[str, str], float] = {}  # by method and kind
 
     def get(self, kind: str, name: str) -> Native | None:
         try:
             return self._json("GET", kind, name)
         except ApiError as error:
-            if error.status == 404:
+            if error.status == NOT_FOUND:
                 return None
             raise
 
-    def pages(self, kind: str, selector: str) -> Iterator[Native]:
+    def pages(self, kind: str, selectors: Native) -> Iterator[Native]:
         following = ""
         while True:
-            yield (
-                page := self._json(
-                    "GET", kind, None, {"labelSelector": selector, "limit": _PAGE, "continue": following}
-                )
-            )
+            yield (page := self._json("GET", kind, None, selectors | {"limit": _PAGE, "continue": following}))
             if not (following := page["metadata"].get("continue")):
                 return
 
-    def watch(self, kind: str, selector: str, version: str) -> Iterator[Native]:
-        query = {"labelSelector": selector, "resourceVersion": version, "watch": "true", "allowWatchBookmarks": "true"}
-        response = self._call("GET", kind, None, query | {"timeoutSeconds": _WATCH_S}, timeout_s=_WATCH_S + _TIMEOUT_S)
+    def watch(self, kind: str, selectors: Native, version: str) -> Iterator[Native]:
+        query = {"resourceVersion": version, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_S}
+        response = self._call("GET", kind, None, selectors | query, timeout_s=_WATCH_S + _TIMEOUT_S)
         try:
             with closing(response):
-                yield from (msgspec.json.decode(line) for line in response)
+                for event in map(msgspec.json.decode, response):
+                    if event["type"] == "ERROR":
+                        status = event["object"]
+                        raise self._refusal("GET", kind, status, status.get("details", {}).get("retryAfterSeconds"))
+                    yield event
         except (urllib3.exceptions.HTTPError, msgspec.DecodeError) as error:
-            raise ApiError(f"the watch on {kind} broke: {error}") from None
+            raise ApiError(f"the watch broke: {error}") from None
 
     def create(self, body: Native) -> Native:
-        return self._json("POST", body["kind"], None, body=body)
+        return self._json("POST", body["kind"], None, _MANAGER, body)
 
     def apply(self, body: Native, *, dry_run: bool = False) -> Native:
-        query = {"fieldManager": "trimtab", "force": "true", **({"dryRun": "All"} if dry_run else {})}
+        query = _MANAGER | {"force": "true", **({"dryRun": "All"} if dry_run else {})}
         return self._json("PATCH", body["kind"], body["metadata"]["name"], query, body, "application/apply-patch+yaml")
 
     def patch(self, kind: str, name: str, changes: Native) -> Native:
-        return self._json("PATCH", kind, name, {"fieldManager": "trimtab"}, changes, "application/merge-patch+json")
+        return self._json("PATCH", kind, name, _MANAGER, changes, "application/merge-patch+json")
 
-    def delete(self, kind: str, name: str) -> None:
-        self._json("DELETE", kind, name)
+    def delete(self, kind: str, name: str, uid: str) -> None:
+        self._json("DELETE", kind, name, None, {"preconditions": {"uid": uid}})
 
     def _json(self, *arguments: Any, **options: Any) -> Native:
         try:
             return msgspec.json.decode(self._call(*arguments, **options).data, type=Native)
-        except urllib3.exceptions.HTTPError as error:
+        except (urllib3.exceptions.HTTPError, msgspec.DecodeError) as error:
             raise ApiError(f"the API server's answer was cut: {error}") from None
 
     def _call(
@@ -92,22 +99,28 @@ class Api:
         content_type: str = "application/json",
         timeout_s: int = _TIMEOUT_S,
     ) -> Any:
+        if time.monotonic() < self._throttled_until_s.get((method, kind), 0):
+            raise ApiError("the API server has asked for a pause", TOO_MANY)
+        request = self._connection.param_serialize(
+            method,
+            _COLLECTIONS[kind].format(self._namespace) + (f"/{name}" if name else ""),
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
         try:
-            return self._connection.call_api(
-                _COLLECTIONS[kind].format(self._namespace) + (f"/{name}" if name else ""),
-                method,
-                query_params=list((query or {}).items()),
-                header_params={"Accept": "application/json", "Content-Type": content_type},
-                body=body,
-                auth_settings=["BearerToken"],
-                _return_http_data_only=True,
-                _preload_content=False,
-                _request_timeout=(_TIMEOUT_S, timeout_s),
-            )
-        except client.ApiException as error:
-            is_status = error.body and error.headers.get("Content-Type") == "application/json"
-            raise ApiError(
-                msgspec.json.decode(error.body)["message"] if is_status else error.reason, error.status
-            ) from None
-        except urllib3.exceptions.HTTPError as error:
-            raise ApiError(f"cannot reach the API server: {error}") from None
+            response = self._connection.call_api(*request, _request_timeout=(_TIMEOUT_S, timeout_s)).response
+            if response.status < 300:
+                return response
+            status = {"code": response.status, "message": f"{response.status} {response.reason}"}
+            if (answer := response.data) and response.headers.get("Content-Type") == "application/json":
+                status |= msgspec.json.decode(answer, type=Native)
+        except (client.ApiException, urllib3.exceptions.HTTPError, msgspec.DecodeError) as error:
+            raise ApiError(f"cannot reach the API server: {_ADDRESS_IN_MEMORY.sub('', str(error))}") from None
+        raise self._refusal(method, kind, status, response.headers.get("Retry-After"))
+
+    def _refusal(self, method: str, kind: str, status: Native, retry_after_s: object) -> ApiError:
+        if str(retry_after_s).isdecimal():
+            self._throttled_until_s[method, kind] = time.monotonic() + min(int(str(retry_after_s)), _MAX_PAUSE_S)
+        return ApiError(status["message"], status["code"])

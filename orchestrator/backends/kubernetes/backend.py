@@ -1,163 +1,186 @@
-"""The Kubernetes backend: it adopts what runs, and the leader alone changes it."""
+"""The Kubernetes backend: every controller observes, and the leader reconciles."""
 
 import asyncio
+import hashlib
 import logging
-import math
 import time
-from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from functools import partial
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.kubernetes import names
-from orchestrator.backends.kubernetes.api import Api, ApiError
+from orchestrator.backends.kubernetes.api import CONFLICT, Api, ApiError
+from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.commits import CommitFinder
+from orchestrator.backends.kubernetes.events import Events
 from orchestrator.backends.kubernetes.lease import Lease
-from orchestrator.backends.kubernetes.mirror import Mirror
-from orchestrator.backends.kubernetes.objects import Blueprint, model_objects
+from orchestrator.backends.kubernetes.objects import DesiredState, model_objects
 from orchestrator.backends.kubernetes.parts import bare_object
-from orchestrator.backends.kubernetes.pools import carry_out, serving_of, side_of
-from orchestrator.backends.kubernetes.revisions import GPUS, Revision, gather
+from orchestrator.backends.kubernetes.phase import Phase, given_up_for, phase_of
+from orchestrator.backends.kubernetes.pools import DELETION_COST, least_busy, serving_of
+from orchestrator.backends.kubernetes.problems import problems_of
+from orchestrator.backends.kubernetes.reconciler import Reconciler
+from orchestrator.backends.kubernetes.revisions import GPUS, Running, gather
 from orchestrator.backends.kubernetes.specs import Specs
-from orchestrator.backends.kubernetes.upgrade import next_step, retire
-from orchestrator.backends.kubernetes.writer import Writer
+from orchestrator.backends.kubernetes.state import State
+from orchestrator.backends.kubernetes.workloads import Workloads
 from orchestrator.backends.probes import Probes
 from orchestrator.errors import TrimtabError
 from orchestrator.scaling.decision import Decision
+from orchestrator.spec.kubernetes import Native
 
-_KINDS = ("Pod", "Deployment", "Service", "PodDisruptionBudget", "ConfigMap")
 # After an outage Dynamo's watches back off, and its routers would go on sending to a worker that has left.
 _SETTLING_S = 75
-_STUCK = "the upgrade needs room for one more worker in each pool; raise gpuBudget"
+_MAX_PUBLISHED_CHARACTERS = 20_000
+_IPV6 = "Pods have IPv6 addresses first, and frontends and the gateway listen on IPv4 only"
 
 
 class KubernetesBackend:
     def __init__(self, api: Api, release: names.Release, pod_name: str, probes: Probes) -> None:
-        if not (chart := api.get("ConfigMap", release.own("spec"))):
-            raise ApiError(f"the ConfigMap {release.own('spec')} does not exist")
-        self._release, self._pod_name, self._probes = release, pod_name, probes
-        self._mirrors = {kind: Mirror(api, kind, release.selector) for kind in _KINDS}
-        self._writer = Writer(api, self._mirrors, release, chart["metadata"]["uid"])
-        self._specs = Specs(api, release)
-        blank = bare_object(release, "coordination.k8s.io/v1", "Lease", release.own("leader"), release.labels())
-        self.lease = Lease(api, self._writer.owned(blank), pod_name)
-        self._commits = CommitFinder()
-        self._running: dict[str, dict[str, Revision]] = {}
-        self._stuck: dict[str, str | None] = {}
+        self._api, self._release, self._pod_name, self._probes = api, release, pod_name, probes
+        self._cache, self._specs, self._commits = Cache(api, release), Specs(api, release), CommitFinder()
+        self.lease = Lease(api, partial(self._blank, "coordination.k8s.io/v1", "Lease", "leader"), pod_name)
+        self._state = State(api, self._cache, partial(self._blank, "v1", "ConfigMap", "state"), self._leads)
+        self._events = Events(api, self._cache, release)
+        self._reconciler = Reconciler(api, self._cache, self._events, self._leads)
+        self._running: Running = {}
+        self._problems: dict[str, str] = {}  # as of the last look
+        self._of_last_pass: dict[str, str] = {}
         self._told: str | None = None
 
+    def close(self) -> None:
+        self._cache.close()
+        self.lease.release()
+
+    def why_unready(self) -> str | None:
+        return self._cache.problem or self.lease.problem
+
+    def published(self) -> dict[str, str]:
+        """For the chart's gate, which knows its spec by Helm's `sha256sum`."""
+        data = self._state.data
+        return {"accepted": hashlib.sha256(data.get("spec", "").encode()).hexdigest(), "phase": data.get("phase", "")}
+
     async def look(self) -> ObservedState:
-        blueprint = await self._blueprint()
-        self._running = gather(*(self._mirrors[kind].snapshot().values() for kind in ("Deployment", "Pod")))
-        fleet, problems = {}, {"spec": self._specs.problem} if self._specs.problem else {}
-        for name, objects in blueprint.models.items():
-            revisions = self._running[objects.base]
-            fleet[name] = serving_of(blueprint.spec.public_name(name), blueprint.spec.models[name], objects, revisions)
-            troubles = (group.trouble() for revision in revisions.values() for group in revision.values())
-            if trouble := self._stuck.get(name) or next(filter(None, troubles), None):
-                problems[f"model {name}"] = trouble
-            newest = revisions.get(objects.revision, {})
-            if loose := self._commits.problem(objects.revision, newest, blueprint.spec.models[name]):
-                problems[f"source of {name}"] = loose
-        return ObservedState(
-            blueprint.spec, fleet, self._state().get("controller"), problems, self.lease.is_held, self._is_settled()
-        )
+        if not self._leads():
+            self._reconciler.forget()
+            self._of_last_pass = {}
+        self._state.refresh()
+        desired = await self._desired_state()
+        self._running = gather(self._reconciler.deployments(), self._cache.pods.snapshot().values(), time.time())
+        spec, self._problems = desired.spec, self._find_problems(desired)
+        fleet = {
+            name: serving_of(spec.public_name(name), spec.models[name], objects, self._running[objects.base])
+            for name, objects in desired.models.items()
+        }
+        stored = self._state.data.get("controller")
+        return ObservedState(spec, fleet, stored, self._problems, self._leads(), self._is_settled())
 
     async def resize(self, decision: Decision) -> None:
-        blueprint = self._specs.blueprint
-        if not blueprint or not self.lease.is_held:
+        if not (desired := self._specs.desired) or not self._leads():
             return
-        await asyncio.to_thread(self._keep_house, blueprint)
-        groups = [
-            group for model in self._running.values() for revision in model.values() for group in revision.values()
-        ]
-        held = sum((group.replicas + group.counts().draining) * group.annotation(GPUS) for group in groups)
-        free_gpus = (blueprint.spec.gpu_budget or math.inf) - held
-        for name in blueprint.models:
-            free_gpus = await self._resize_model(blueprint, name, decision, free_gpus)
-        for base in self._running.keys() - {objects.base for objects in blueprint.models.values()}:
-            for revision in self._running[base].values():
-                side = side_of(revision, {})
-                await carry_out(retire(side), side, revision, {}, self._writer, self._probes)
+        workloads = await self._workloads(desired, decision)
+        await self._mark_least_busy(workloads.bodies)
+        await self._reconciler.reconcile([*desired.shared_objects(), *workloads.bodies])
+        self._of_last_pass = workloads.problems
+        phase = phase_of(desired, self._running, is_applied=not self._reconciler.problems)
+        await asyncio.to_thread(self._publish, phase)
 
     async def store(self, state: str) -> None:
-        await asyncio.to_thread(self._store, controller=state)
+        await asyncio.to_thread(self._state.write, controller=state)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
-        if self.lease.is_held:
-            await asyncio.to_thread(
-                self._writer.event, "Attention" if is_warning else "Decided", text, is_warning=is_warning
-            )
+        if self._leads():
+            reason = "Attention" if is_warning else "Decided"
+            await asyncio.to_thread(self._events.record, reason, text, is_warning=is_warning)
 
-    async def _blueprint(self) -> Blueprint:
-        if not (chart := self._mirrors["ConfigMap"].snapshot().get(self._release.own("spec"))):
-            raise ApiError("the release is being uninstalled")
-        await asyncio.to_thread(self._specs.consider, chart["data"]["spec"], self._state().get("spec"))
-        if self._specs.blueprint:
-            return self._specs.blueprint
-        if self.lease.is_held and self._told != self._specs.problem:
-            self._told = self._specs.problem
-            await self.announce(str(self._told), is_warning=True)
+    async def _desired_state(self) -> DesiredState:
+        offered = self._cache.spec.snapshot().get(self._release.own("spec"), {}).get("data", {}).get("spec")
+        await asyncio.to_thread(self._specs.consider, offered, self._state.data.get("spec"))
+        # The control loop tells of every other problem, but only as the leader, and with a spec.
+        untold = self.lease.problem or (self._specs.problem if self._leads() and not self._specs.desired else None)
+        if untold and untold != self._told:
+            logging.warning(untold)
+            await asyncio.to_thread(self._events.record, "Attention", untold, is_warning=True)
+        self._told = untold
+        if self._specs.desired:
+            return self._specs.desired
+        if self._leads():
+            self._problems = {"spec": str(self._specs.problem)}
+            await asyncio.to_thread(self._publish, Phase.REFUSED)
         raise TrimtabError(self._specs.problem)
 
-    async def _resize_model(self, blueprint: Blueprint, name: str, decision: Decision, free_gpus: float) -> float:
-        objects, model = blueprint.models[name], blueprint.spec.models[name]
-        revisions, pools = self._running[objects.base], model.pools.by_role()
-        commits = await asyncio.to_thread(
-            self._commits.commits_of, objects.revision, revisions[objects.revision], model
-        )
-        if commits is None:
-            return free_gpus
-        objects = model_objects(self._release, blueprint.spec, name, commits)
-        wanted = {key.role: pool.desired for key, pool in decision.items() if key.model == name}
-        olds = [
-            revision
-            for label, revision in revisions.items()
-            if label != objects.revision and any(group.deployment for group in revision.values())
-        ]
-        new = side_of(revisions[objects.revision], wanted, {role.value: pool.gpus for role, pool in pools.items()})
-        sides = [side_of(old, wanted) for old in olds]
-        step = next_step(new, sides, blueprint.spec.kubernetes.frontend.replicas, free_gpus)
-        self._stuck[name] = _STUCK if step.is_stuck else None
-        await carry_out(step.new, new, revisions[objects.revision], objects.deployments, self._writer, self._probes)
-        for move, side, old in zip(step.old, sides, olds, strict=True) if self._is_settled() else ():
-            await carry_out(move, side, old, {}, self._writer, self._probes)
-        return step.free_gpus
+    def _find_problems(self, desired: DesiredState) -> dict[str, str]:
+        found = {"spec": self._specs.problem, "lease": self.lease.problem}
+        found |= self._reconciler.problems | self._of_last_pass
+        for name, objects in desired.models.items():
+            newest = self._running[objects.base].get(objects.revision, {})
+            found[f"source of {name}"] = self._commits.problem(objects.revision, newest, desired.spec.models[name])
+            if cause := given_up_for(desired, newest):
+                found[f"upgrade of {name}"] = f"The upgrade of {name} is given up, and the old pools serve: {cause}"
+        for revisions in self._running.values():
+            for group in (group for revision in revisions.values() for group in revision.values()):
+                found |= problems_of(group)
+        if ":" in (self._cache.pods.snapshot().get(self._pod_name, {}).get("ip") or ""):
+            found["network"] = _IPV6
+        return {about: problem for about, problem in found.items() if problem}
 
-    def _is_settled(self) -> bool:
-        return time.monotonic() - self._mirrors["Pod"].failed_s > _SETTLING_S
+    async def _workloads(self, desired: DesiredState, decision: Decision) -> Workloads:
+        workloads = Workloads(self._release, desired, self._running, time.time(), self._is_settled())
+        for name, objects in desired.models.items():
+            newest, model = self._running[objects.base][objects.revision], desired.spec.models[name]
+            commits = await asyncio.to_thread(self._commits.commits_of, objects.revision, newest, model)
+            if commits is None:
+                workloads.keep(objects.base)
+            else:
+                pinned = model_objects(self._release, desired.spec, name, commits) if commits else objects
+                workloads.serve(name, pinned, decision)
+        for base in self._running.keys() - {"", *(objects.base for objects in desired.models.values())}:
+            workloads.remove(base)
+        return workloads
 
-    def _keep_house(self, blueprint: Blueprint) -> None:
-        """All but the Deployments' sizes."""
-        self._store(spec=str(self._specs.accepted))
-        self._wear_the_leaders_label()
-        bodies = blueprint.objects()
-        for body in bodies:
-            if names.REVISION not in body["metadata"]["labels"]:
-                self._writer.ensure(body)
-        for kind in ("Service", "PodDisruptionBudget", "Deployment"):
-            wanted = {body["metadata"]["name"] for body in bodies if body["kind"] == kind}
-            self._writer.prune(kind, wanted | self._deployments_in_use() if kind == "Deployment" else wanted)
+    async def _mark_least_busy(self, bodies: list[Native]) -> None:
+        for body in (body for body in bodies if GPUS in body["metadata"]["annotations"]):
+            labels = body["metadata"]["labels"]
+            group = self._running[labels[names.MODEL]][labels[names.REVISION]][labels[names.COMPONENT]]
+            for pod in await least_busy(group, body["spec"]["replicas"], self._probes):
+                with suppress(ApiError):  # it is gone already
+                    await asyncio.to_thread(self._patch_pod, pod["name"], annotations={DELETION_COST: "-1"})
 
-    def _deployments_in_use(self) -> set[str]:
-        revisions = [revision.values() for model in self._running.values() for revision in model.values()]
-        in_use = [groups for groups in revisions if any(group.replicas or group.pods for group in groups)]
-        return {group.deployment["name"] for groups in in_use for group in groups if group.deployment}
+    def _publish(self, phase: Phase) -> None:
+        problems = "\n".join(self._problems.values())[:_MAX_PUBLISHED_CHARACTERS]
+        phase = Phase.REFUSED if self._specs.problem else phase
+        accepted = {"spec": self._specs.accepted} if self._specs.accepted else {}
+        for about, write in (
+            ("The leader's label", self._wear_the_leaders_label),
+            ("The release's state", partial(self._state.write, phase=phase, problems=problems, **accepted)),
+        ):
+            try:
+                write()
+            except ApiError as error:
+                if error.status != CONFLICT:
+                    self._of_last_pass[about] = f"{about} cannot be written: {error}"
 
     def _wear_the_leaders_label(self) -> None:
         """The control API's Service selects it."""
-        for name, pod in self._mirrors["Pod"].snapshot().items():
-            if (names.LEADER in pod["labels"]) != (name == self._pod_name):
+        for name, pod in self._cache.pods.snapshot().items():
+            if (names.LEADER in pod["labels"]) != (name == self._pod_name) and self._leads():
                 logging.info("%s %s", name, "leads" if name == self._pod_name else "no longer leads")
-                label = {names.LEADER: "true" if name == self._pod_name else None}
-                self._writer.patch("Pod", name, {"metadata": {"labels": label}})
+                self._patch_pod(name, labels={names.LEADER: "true" if name == self._pod_name else None})
 
-    def _state(self) -> Mapping[str, Any]:
-        state = self._mirrors["ConfigMap"].snapshot().get(self._release.own("state"))
-        return (state and state["data"]) or {}
+    def _patch_pod(self, name: str, **metadata: Native) -> None:
+        self._cache.pods.remember(self._api.patch("Pod", name, {"metadata": metadata}))
 
-    def _store(self, **changes: str) -> None:
-        name = self._release.own("state")
-        if name not in self._mirrors["ConfigMap"].snapshot():
-            self._writer.ensure(bare_object(self._release, "v1", "ConfigMap", name, self._release.labels()))
-        if not changes.items() <= self._state().items():
-            self._writer.patch("ConfigMap", name, {"data": changes})
+    def _blank(self, api_version: str, kind: str, suffix: str) -> Native:
+        if not (owners := self._cache.owners()):
+            raise ApiError("the release is being uninstalled")
+        common = self._specs.desired.spec.common_labels if self._specs.desired else {}
+        blank = bare_object(
+            self._release, api_version, kind, self._release.own(suffix), common | self._release.labels()
+        )
+        return blank | {"metadata": blank["metadata"] | {"ownerReferences": owners}}
+
+    def _leads(self) -> bool:
+        return self.lease.is_held
+
+    def _is_settled(self) -> bool:
+        return time.monotonic() - self._cache.pods.failed_s > _SETTLING_S

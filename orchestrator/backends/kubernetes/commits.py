@@ -58,9 +58,9 @@ class CommitFinder:
 
 def _recorded(revision: Revision) -> Commits | None:
     """None for a revision that has yet to be made."""
-    notes = [group.deployment["annotations"] or {} for group in revision.values() if group.deployment]
-    return next((json.loads(note[COMMITS]) for note in notes if COMMITS in note), {}) if notes else None
+    notes = [group.annotation(COMMITS) for group in revision.values() if group.deployment]
+    return next((json.loads(note) for note in notes if note), {}) if notes else None
 
 
 def _moving_sources(model: Model) -> list[str]:
-    return list(dict.fromkeys(filter(can_move, [model.loaded_source, *model.part_sources().values()])))
+    return list(dict.fromkeys(filter(can_move, model.sources())))

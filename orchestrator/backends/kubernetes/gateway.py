@@ -4,7 +4,8 @@ import json
 
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
-from orchestrator.backends.kubernetes.pods import HTTP_PORT, LEAVE_SERVICE_S, Workload, pod_template
+from orchestrator.backends.kubernetes.pods import HTTP_PORT, LEAVE_SERVICE_S
+from orchestrator.backends.kubernetes.template import Workload, pod_template
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
 from router.gateway import bootstrap, socket_address
@@ -12,6 +13,7 @@ from router.gateway import bootstrap, socket_address
 GATEWAY = "gateway"
 XDS_PORT = 9001
 _ADMIN_PORT = 9901
+_ENVOY_USER = 101
 # Envoy ends at once on SIGTERM. Marked as failing, it closes each connection after its answer.
 _DRAIN = f"""
 ask() {{
@@ -31,7 +33,6 @@ def gateway_objects(release: Release, spec: Spec) -> list[Native]:
     config = bootstrap(socket_address(release.own("controller"), XDS_PORT), "$(TRIMTAB_TOKEN)", _ADMIN_PORT)
     token = {"name": spec.kubernetes.controller.token_secret or release.own("token"), "key": "token"}
     container = {
-        "name": "main",
         "image": gateway.image,
         "command": [
             "envoy",
@@ -47,21 +48,19 @@ def gateway_objects(release: Release, spec: Spec) -> list[Native]:
         "ports": [{"name": GATEWAY, "containerPort": HTTP_PORT}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": HTTP_PORT}, "periodSeconds": 2},
         "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _DRAIN]}}},
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": 101,
-            "readOnlyRootFilesystem": True,
-            "allowPrivilegeEscalation": False,
-        },
+        "securityContext": {"readOnlyRootFilesystem": True},
     }
     grace_s = LEAVE_SERVICE_S + max(model.engine.drain_timeout for model in spec.models.values())
-    template = pod_template(
-        release, Workload(container, grace_s, {"cpu": "500m", "memory": "2Gi"}), gateway.pod, spec.kubernetes
-    )
-    template["spec"]["automountServiceAccountToken"] = False
     name, labels = release.own(GATEWAY), release.labels(component=GATEWAY)
+    requests = {"cpu": "500m", "memory": "2Gi"}
+    workload = Workload(container, grace_s, requests, peers=labels, user=_ENVOY_USER, calls_api_server=False)
+    template = pod_template(release, workload, gateway.pod, spec)
+    front = service(release, name, labels, "http", HTTP_PORT)
+    front["metadata"]["annotations"] = gateway.service.annotations
+    if gateway.service.type:
+        front["spec"]["type"] = gateway.service.type
     return [
-        service(release, name, labels, "http", HTTP_PORT),
+        front,
         disruption_budget(release, name, labels),
         deployment(release, name, labels, template, gateway.replicas),
     ]

@@ -3,8 +3,11 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from orchestrator.spec.kubernetes import Native
 
 INSTANCE = "app.kubernetes.io/instance"
 NAME = "app.kubernetes.io/name"
@@ -12,8 +15,10 @@ COMPONENT = "app.kubernetes.io/component"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MODEL, REVISION, LEADER = "trimtab.dev/model", "trimtab.dev/revision", "trimtab.dev/leader"
 FRONTEND, BATCH = "frontend", "batch"
+SELECTORS = (NAME, INSTANCE, COMPONENT, MANAGED_BY, MODEL, REVISION, LEADER)
 
-_LONGEST_BASE = 44  # leaves room for a component and a revision
+_MAX_BASE = 44  # leaves room for a component and a revision
+_MAX_PREFIX = 52  # and this for `-controller`
 _CHART_OBJECTS = ("controller", "gateway", "discovery")
 
 
@@ -27,23 +32,36 @@ class Release:
     namespace: str
 
     def own(self, suffix: str) -> str:
-        return f"{self.name}-{suffix}"
+        """As the chart's `trimtab.prefix` has it. Helm allows release names that no Service may begin with."""
+        prefix = self.name
+        if not re.fullmatch(r"[a-z][a-z0-9-]*", prefix) or len(prefix) > _MAX_PREFIX:
+            prefix = f"r{prefix.replace('.', '-')[:32]}-{hashlib.sha256(prefix.encode()).hexdigest()[:6]}"
+        return f"{prefix}-{suffix}"
 
     def base(self, model: str) -> str:
         """The name of a model's Service, and the start of its other objects' names."""
-        name = self.own(model)
-        if (
-            re.fullmatch(r"[a-z][a-z0-9-]*[a-z0-9]", name)
-            and len(name) <= _LONGEST_BASE
-            and model not in _CHART_OBJECTS
-        ):
+        name = f"{self.name}-{model}"
+        if re.fullmatch(r"[a-z][a-z0-9-]*[a-z0-9]", name) and len(name) <= _MAX_BASE and model not in _CHART_OBJECTS:
             return name
-        plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[: _LONGEST_BASE - 7].strip("-")
+        plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[: _MAX_BASE - 7].strip("-")
         return f"{plain or 'model'}-{digest([self.name, model])}"
+
+    def discovery(self, model: str, models: Iterable[str]) -> str:
+        """A model may itself be called `NAME-discovery`, and then keeps the Service that its clients know."""
+        name, taken = f"{self.base(model)}-discovery", set(map(self.base, models))
+        while name in taken:
+            name += "-x"
+        return name
 
     def labels(self, base: str | None = None, component: str | None = None) -> dict[str, str]:
         labels = {NAME: "trimtab", INSTANCE: self.name, MODEL: base, COMPONENT: component}
         return {label: value for label, value in labels.items() if value}
+
+    def has_made(self, metadata: Native) -> bool:
+        """Either mark is enough, so that an edit of the other is undone."""
+        owners = {(owner["kind"], owner["name"]) for owner in metadata.get("ownerReferences") or ()}
+        is_labelled = (self.labels() | {MANAGED_BY: "trimtab"}).items() <= (metadata.get("labels") or {}).items()
+        return is_labelled or ("ConfigMap", self.own("spec")) in owners
 
     @property
     def selector(self) -> str:

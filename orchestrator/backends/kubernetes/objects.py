@@ -9,8 +9,9 @@ from typing import Any
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.gateway import gateway_objects
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
-from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
+from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, labelled, service
 from orchestrator.backends.kubernetes.pods import DISCOVERY, HTTP_PORT, POD_IP, PORTS, frontend_pod, worker_pod
+from orchestrator.backends.kubernetes.review import review_pods
 from orchestrator.backends.kubernetes.revisions import COMMITS
 from orchestrator.errors import InputError
 from orchestrator.launch.command import Site
@@ -40,15 +41,13 @@ def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str,
     pools = model.pools.by_role()
     site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway)
     # Any change to any worker makes a new revision of all pools, so that old and new workers never pair.
-    revision = names.digest([worker_pod(release, site, role, settings) for role in pools])
+    revision = names.digest([worker_pod(release, site, role, spec) for role in pools])
     site = replace(site, namespace=names.dynamo_namespace(base, revision))
     if commits:
         source = commits.get(site.model_path, site.model_path)
         site = replace(site, model=model.with_part_sources(commits), model_path=source)
-    templates = {
-        role.value: (worker_pod(release, site, role, settings), pool.initial_size) for role, pool in pools.items()
-    }
-    templates[FRONTEND] = (frontend_pod(release, site, settings), settings.frontend.replicas)
+    templates = {role.value: (worker_pod(release, site, role, spec), pool.initial_size) for role, pool in pools.items()}
+    templates[FRONTEND] = (frontend_pod(release, site, spec), settings.frontend.replicas)
     if model.batch:
         templates[BATCH] = (templates[FRONTEND][0], 1)
     deployments = {
@@ -62,26 +61,33 @@ def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str,
     }
     for body in deployments.values() if commits else ():
         body["metadata"]["annotations"] = {COMMITS: json.dumps(commits, sort_keys=True)}
-    discovery = service(release, f"{base}-discovery", release.labels(base), "system", PORTS.system)
+    discovery = service(release, release.discovery(name, spec.models), release.labels(base), "system", PORTS.system)
     discovery["metadata"]["labels"] |= _DISCOVERABLE
     discovery["spec"]["clusterIP"] = "None"
     budgets = [disruption_budget(release, f"{base}-{part}", release.labels(base, part)) for part in templates]
     front = service(release, base, release.labels(base, FRONTEND), "http", HTTP_PORT)
-    return ModelObjects(base, revision, deployments, [front, discovery, *budgets])
+    deployments = {component: labelled(body, spec.common_labels) for component, body in deployments.items()}
+    others = [labelled(body, spec.common_labels) for body in (front, discovery, *budgets)]
+    return ModelObjects(base, revision, deployments, others)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class DesiredState:
     spec: Spec
     models: dict[str, ModelObjects]
     gateway: list[Native]
     remarks: list[str]
+    digest: str
+
+    def shared_objects(self) -> list[Native]:
+        """All but the revisions' Deployments."""
+        return [*(body for model in self.models.values() for body in model.others), *self.gateway]
 
     def objects(self) -> list[Native]:
         return [*(body for model in self.models.values() for body in model.all()), *self.gateway]
 
 
-def blueprint_of(document: Document, release: Release) -> Blueprint:
+def desired_state(document: Document, release: Release) -> DesiredState:
     # Without the models' configurations: whether the hub answers must never decide what a pod looks like.
     checked = check_document(document, None)
     if (gateway := checked.spec.gateway) and gateway.keys_file and not gateway.keys_secret:
@@ -103,8 +109,12 @@ def blueprint_of(document: Document, release: Release) -> Blueprint:
         for key, path in paths.items():
             if path and not path.is_absolute():
                 raise InputError(f"{document.locate(('models', name, *key))}: in a pod, a path must start with /")
+    remarks = review_pods(document, checked.spec)
     models = {name: model_objects(release, checked.spec, name) for name in checked.spec.models}
-    return Blueprint(checked.spec, models, gateway_objects(release, checked.spec), checked.remarks)
+    edge = [labelled(body, checked.spec.common_labels) for body in gateway_objects(release, checked.spec)]
+    return DesiredState(
+        checked.spec, models, edge, [*checked.remarks, *remarks], names.digest(checked.spec.to_json(), 16)
+    )
 
 
 def _relative(source: str) -> Path | None:

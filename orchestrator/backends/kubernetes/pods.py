@@ -1,79 +1,71 @@
-"""Pod templates, around the same commands that `up` runs."""
+"""The pod templates of workers and frontends, around the same commands that `up` runs."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import fields, replace
 from urllib.parse import quote
 
-from orchestrator.backends.kubernetes.names import Release
+from orchestrator.backends.kubernetes.names import FRONTEND, Release
+from orchestrator.backends.kubernetes.template import GPU, Workload, pod_template, without_empty
 from orchestrator.launch.command import Command, Site
 from orchestrator.launch.frontend import frontend_command
 from orchestrator.launch.ports import WorkerPorts
 from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
 from orchestrator.spec.choices import DiskVolume, EngineKind
-from orchestrator.spec.kubernetes import Kubernetes, Native, Pod
-from orchestrator.spec.model import Disk
+from orchestrator.spec.kubernetes import Kubernetes, Native
+from orchestrator.spec.model import Disk, Spec
 from orchestrator.spec.sizing import offload_tiers, worker_memory
+from orchestrator.worker.download import is_on_hub
 from orchestrator.worker.gpu.caches import COMPILE_CACHE
 
 POD_IP = "<the pod's address>"
 DISCOVERY = {"DYN_DISCOVERY_BACKEND": "kubernetes"}
 HTTP_PORT = 8000
 PORTS = WorkerPorts(*range(9090, 9090 + len(fields(WorkerPorts))))
-GPU = "nvidia.com/gpu"
 
-_MODELS = "/var/cache/models"
+_MODELS, _HOME = "/var/cache/models", "/var/cache/home"
 _PROBE_S = 2
 _EXIT_S = 30
 LEAVE_SERVICE_S = 5  # proxies go on sending to a pod for a moment after it begins to terminate
 _POD_FIELDS = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid"}
 
 
-@dataclass
-class Workload:
-    """A main container, and what its pod must offer it."""
-
-    container: Native
-    grace_s: float
-    requests: dict[str, str]
-    volumes: dict[str, tuple[str, Native]] = field(default_factory=dict)  # name: mount path and source
-
-
-def worker_pod(release: Release, site: Site, role: Role, settings: Kubernetes) -> Native:
-    model, pool = site.model, site.model.pools.by_role()[role]
+def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
+    model, pool, settings = site.model, site.model.pools.by_role()[role], spec.kubernetes
     health = {"httpGet": {"path": "/health", "port": PORTS.system}, "timeoutSeconds": 5}
     command = worker_command(site, role, PORTS)
     if model.engine.kind is EngineKind.GPU:  # what keeps a model between pods keeps its compiled kernels too
         command = replace(command, environment={COMPILE_CACHE: f"{_MODELS}/compiled", **command.environment})
-    container = _dynamo_container(site, command, settings) | {
+    container: Native = _dynamo_container(site, command, settings) | {
         "ports": [{"name": "system", "containerPort": PORTS.system}],
         "startupProbe": health | _probe_for(settings.startup_timeout),
         "readinessProbe": health | {"periodSeconds": _PROBE_S, "failureThreshold": 5},
         "livenessProbe": _liveness_probe(PORTS.system),
     }
+    # Extra arguments can name a repository too, such as a draft model's.
+    may_use_hub = model.engine.args or pool.args or any(map(is_on_hub, model.sources()))
+    if settings.hub_token_secret and may_use_hub:
+        token = {"secretKeyRef": {"name": settings.hub_token_secret, "key": "HF_TOKEN"}}
+        container["env"].append({"name": "HF_TOKEN", "valueFrom": token})
     requests = {"cpu": "100m", "memory": str(4 * worker_memory(model, role))}
     if model.engine.kind is not EngineKind.MOCK:
         requests = {"cpu": str(2 * pool.gpus), "memory": str(worker_memory(model, role))}
     workload = Workload(container, UNREGISTER_GRACE_S + model.engine.drain_timeout + _EXIT_S, requests)
-    workload.volumes["models"] = (_MODELS, _model_cache(settings))
+    workload.volumes |= {"home": (_HOME, {"emptyDir": {}}), "models": (_MODELS, _model_cache(settings))}
     if shared_memory := model.shared_memory_of(pool):
         workload.volumes["shm"] = ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}})
     if model.engine.kind is EngineKind.GPU:
         requests[GPU] = str(pool.gpus)
-    if any("rdma" in resource or "efa" in resource for resource in pool.pod.resources):
-        container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}  # RDMA pins memory
     tiers = offload_tiers(model, role)
     if tiers and model.cache and (disk := model.cache.disk) and model.engine.kind is not EngineKind.MOCK:
         workload.volumes["kv"] = (str(disk.path), _disk_volume(disk, tiers.storage_bytes))
         if disk.volume is DiskVolume.EMPTY_DIR:
             requests["ephemeral-storage"] = str(tiers.storage_bytes)
-    return pod_template(release, workload, pool.pod, settings)
+    return pod_template(release, workload, pool.pod, spec)
 
 
-def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
-    command = frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
+def frontend_pod(release: Release, site: Site, spec: Spec) -> Native:
+    settings, command = spec.kubernetes, frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
     # /health is fine long before a frontend has found its workers, and until then it would answer 404.
     has_model = {"httpGet": {"path": f"/v1/models/{quote(site.served_names[-1])}", "port": HTTP_PORT}}
     container = _dynamo_container(site, command, settings) | {
@@ -88,54 +80,23 @@ def frontend_pod(release: Release, site: Site, settings: Kubernetes) -> Native:
         "lifecycle": {"preStop": {"sleep": {"seconds": LEAVE_SERVICE_S}}},
     }
     grace_s = LEAVE_SERVICE_S + site.model.engine.drain_timeout + _EXIT_S
-    return pod_template(
-        release, Workload(container, grace_s, {"cpu": "1", "memory": "4Gi"}), settings.frontend.pod, settings
-    )
-
-
-def pod_template(release: Release, workload: Workload, pod: Pod, settings: Kubernetes) -> Native:
-    requests = workload.requests | pod.resources
-    # A CPU limit would throttle the engine's loop, and one on storage would count the downloaded model too.
-    limits = {name: amount for name, amount in requests.items() if name not in ("cpu", "ephemeral-storage")}
-    mounts = [{"name": name, "mountPath": path} for name, (path, _) in workload.volumes.items()]
-    main = workload.container | {
-        "resources": {"requests": requests, "limits": limits},
-        "volumeMounts": [*mounts, *pod.volume_mounts],
-    }
-    on_gpu_nodes = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}] if GPU in requests else []
-    spec = {
-        "serviceAccountName": release.own("worker"),
-        "terminationGracePeriodSeconds": math.ceil(workload.grace_s),
-        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
-        "nodeSelector": pod.node_selector,
-        "tolerations": [*on_gpu_nodes, *pod.tolerations],
-        "affinity": pod.affinity,
-        "priorityClassName": pod.priority_class_name,
-        "runtimeClassName": pod.runtime_class_name,
-        "initContainers": [sidecar | {"restartPolicy": "Always"} for sidecar in pod.sidecars],
-        "containers": [_without_empty(main)],
-        "volumes": [*({"name": name, **source} for name, (_, source) in workload.volumes.items()), *pod.volumes],
-    }
-    # A Service called `vllm` would otherwise set VLLM_PORT, which vLLM reads.
-    spec = _without_empty(spec) | {"enableServiceLinks": False}
-    return {"metadata": _without_empty({"annotations": pod.annotations}), "spec": spec}
+    volumes: dict[str, tuple[str, Native]] = {"home": (_HOME, {"emptyDir": {}}), "models": (_MODELS, {"emptyDir": {}})}
+    peers = release.labels(release.base(site.name), FRONTEND)
+    workload = Workload(container, grace_s, {"cpu": "1", "memory": "4Gi"}, volumes, peers)
+    return pod_template(release, workload, settings.frontend.pod, spec)
 
 
 def _dynamo_container(site: Site, command: Command, settings: Kubernetes) -> Native:
     environment = [_from_field(name, path) for name, path in _POD_FIELDS.items()]
-    for name, value in {"HF_HOME": _MODELS, **command.environment}.items():
+    # The image may know nothing of our user: libraries write below HOME, and torch fails for a user without a name.
+    for name, value in {"HOME": _HOME, "USER": "worker", "HF_HOME": _MODELS, **command.environment}.items():
         environment.append(
             _from_field(name, "status.podIP") if value == POD_IP else {"name": name, "value": _literal(value)}
         )
-    if settings.hub_token_secret:
-        token = {"secretKeyRef": {"name": settings.hub_token_secret, "key": "HF_TOKEN"}}
-        environment.append({"name": "HF_TOKEN", "valueFrom": token})
     return {
-        "name": "main",
         "image": site.model.engine.image or settings.worker_image,
         "command": ["python", "-P", *map(_literal, command.arguments)],
         "env": environment,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 
 
@@ -179,8 +140,4 @@ def _disk_volume(disk: Disk, size_bytes: int) -> Native:
         "storageClassName": disk.storage_class,
         "resources": {"requests": {"storage": str(size_bytes)}},
     }
-    return {"ephemeral": {"volumeClaimTemplate": {"spec": _without_empty(claim)}}}
-
-
-def _without_empty(mapping: Mapping[str, Any]) -> Native:
-    return {name: value for name, value in mapping.items() if value}
+    return {"ephemeral": {"volumeClaimTemplate": {"spec": without_empty(claim)}}}

@@ -1,5 +1,6 @@
 """What runs, gathered from Deployments and Pods into each model's revisions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from orchestrator.pools import WorkerCounts
 from orchestrator.spec.kubernetes import Native
 
 GPUS, WANTED, COMMITS = "trimtab.dev/gpus", "trimtab.dev/wanted", "trimtab.dev/commits"
+_KUBELET_DELAY_S = 15  # from the end of a pod's grace period until a live kubelet has removed it
 
 
 @dataclass
@@ -17,62 +19,57 @@ class Group:
 
     deployment: Native | None = None
     pods: list[Native] = field(default_factory=list)
+    lost: list[Native] = field(default_factory=list)  # with their node, from which no word of their end will come
 
-    def annotation(self, name: str) -> int:
-        return int((self.deployment["annotations"] or {}).get(name, 0)) if self.deployment else 0
+    def annotation(self, name: str) -> str:
+        return str(self.deployment["annotations"].get(name, "")) if self.deployment else ""
+
+    def number(self, annotation: str) -> int:
+        return int(text) if (text := self.annotation(annotation)).isdecimal() else 0
 
     @property
     def replicas(self) -> int:
-        return self.deployment["replicas"] if self.deployment else 0
+        return self.deployment["spec"]["replicas"] if self.deployment else 0
 
     def staying(self) -> list[Native]:
-        return [pod for pod in self.pods if not pod["deletionTimestamp"]]
+        return [pod for pod in self.pods if pod["deadline_s"] == math.inf]
 
     def ready(self) -> list[Native]:
-        return [pod for pod in self.staying() if _condition(pod, "Ready")]
+        return [pod for pod in self.staying() if condition(pod, "Ready")]
 
     def counts(self) -> WorkerCounts:
         staying = self.staying()
         ready = min(len(self.ready()), self.replicas)
-        pending = sum(_condition(pod, "PodScheduled") is False for pod in staying)
-        if self.deployment and _condition(self.deployment, "ReplicaFailure"):  # a quota, for instance
+        pending = sum(condition(pod, "PodScheduled") is False for pod in staying)
+        if self.deployment and condition(self.deployment, "ReplicaFailure"):  # a quota, for instance
             pending += max(self.replicas - len(staying), 0)
         pending = min(pending, self.replicas - ready)
         draining = len(self.pods) - min(len(staying), self.replicas)
         return WorkerCounts(ready, self.replicas - ready - pending, pending, draining)
 
-    def trouble(self) -> str | None:
-        """Why a pod is not on its way to being ready."""
-        if self.deployment and _condition(self.deployment, "ReplicaFailure"):
-            return f"{self.deployment['name']} cannot make pods: {self.deployment['conditions']['ReplicaFailure'][1]}"
-        for pod in self.staying():
-            if _condition(pod, "PodScheduled") is False:
-                return f"{pod['name']} is pending: {pod['conditions']['PodScheduled'][1]}"
-            if pod["failure"]:
-                return f"{pod['name']} cannot start: {pod['failure']}"
-        return None
-
 
 Revision = dict[str, Group]  # by component
+Running = dict[str, dict[str, Revision]]  # by the model's base name, and then by revision; "" for what has none
 
 
-def _condition(seen: Native, kind: str) -> bool | None:
+def condition(seen: Native, kind: str) -> bool | None:
     return bool(seen["conditions"][kind][0]) if kind in seen["conditions"] else None
 
 
-def gather(deployments: Iterable[Native], pods: Iterable[Native]) -> dict[str, dict[str, Revision]]:
-    """By the model's base name, and then by revision."""
-    models: dict[str, dict[str, Revision]] = defaultdict(lambda: defaultdict(lambda: defaultdict(Group)))
+def is_in_use(revision: Revision) -> bool:
+    return any(group.replicas or group.pods for group in revision.values())
 
-    def group_of(seen: Native) -> Group:
-        labels = seen["labels"]
-        if names.REVISION not in labels:
-            return Group()
-        return models[labels[names.MODEL]][labels[names.REVISION]][labels[names.COMPONENT]]
+
+def gather(deployments: Iterable[Native], pods: Iterable[Native], now_s: float) -> Running:
+    running: Running = defaultdict(lambda: defaultdict(lambda: defaultdict(Group)))
+
+    def group_of(labels: dict[str, str]) -> Group:
+        return running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels.get(names.COMPONENT, "")]
 
     for deployment in deployments:
-        group_of(deployment).deployment = deployment
+        group_of(deployment["spec"]["selector"].get("matchLabels", {})).deployment = deployment  # which nobody can edit
     for pod in pods:
         if not pod["finished"]:
-            group_of(pod).pods.append(pod)
-    return models
+            group = group_of(pod["labels"])
+            (group.lost if now_s > pod["deadline_s"] + _KUBELET_DELAY_S else group.pods).append(pod)
+    return running

@@ -1,0 +1,54 @@
+"""What `check` can say of the pods without a cluster: whether their patches merge, and their Pod Security level."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from orchestrator.backends.kubernetes import names
+from orchestrator.backends.kubernetes.gateway import gateway_objects
+from orchestrator.backends.kubernetes.patch import merged
+from orchestrator.backends.kubernetes.pods import DISCOVERY, POD_IP, frontend_pod, worker_pod
+from orchestrator.backends.kubernetes.security import needed_level
+from orchestrator.errors import InputError
+from orchestrator.launch.command import Site
+from orchestrator.spec.document import Document
+from orchestrator.spec.kubernetes import Native, Pod
+from orchestrator.spec.model import Spec
+
+_ANY_RELEASE = names.Release("trimtab", "default")
+_UNLOCKED = "RDMA pins memory; unless the nodes' container runtime lifts the memlock limit, set lockMemory: true"
+
+
+def review_pods(document: Document, spec: Spec) -> list[str]:
+    """Returns remarks, and raises errors."""
+    remarks = []
+    if label := next((label for label in names.SELECTORS if label in spec.common_labels), None):
+        remarks.append(f"note: {document.locate(('commonLabels', label))}: trimtab keeps its own value of this label")
+    for path, pod, template in _pods(spec):
+        try:
+            needed = needed_level(template()["spec"])
+        except ValueError as error:
+            raise InputError(f"{document.locate(path)}: {error}") from None
+        except (AttributeError, KeyError, TypeError):
+            raise InputError(
+                f"{document.locate(path)}: a part of it does not have the shape that it has in a Pod"
+            ) from None
+        if needed:
+            remarks.append(f"note: {document.locate(path[:-1])}: needs Pod Security `{needed[0]}`, for {needed[1]}")
+        if any("rdma" in resource or "efa" in resource for resource in pod.resources) and not pod.lock_memory:
+            remarks.append(f"warning: {document.locate((*path, 'resources'))}: {_UNLOCKED}")
+    try:
+        merged({}, spec.kubernetes.controller.pod.patch)
+    except ValueError as error:
+        raise InputError(f"{document.locate(('kubernetes', 'controller', 'pod'))}: {error}") from None
+    return list(dict.fromkeys(remarks))
+
+
+def _pods(spec: Spec) -> Iterator[tuple[tuple[str, ...], Pod, Callable[[], Native]]]:
+    for name, model in spec.models.items():
+        site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway)
+        for role, pool in model.pools.by_role().items():
+            yield ("models", name, "pools", role, "pod"), pool.pod, partial(worker_pod, _ANY_RELEASE, site, role, spec)
+        frontend = spec.kubernetes.frontend.pod
+        yield ("kubernetes", "frontend", "pod"), frontend, partial(frontend_pod, _ANY_RELEASE, site, spec)
+    if spec.gateway:
+        yield ("gateway", "pod"), spec.gateway.pod, lambda: gateway_objects(_ANY_RELEASE, spec)[-1]["spec"]["template"]
