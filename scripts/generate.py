@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
+from orchestrator.backends.kubernetes.patch import MERGE_KEYS, ONE_SOURCE
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.model import Spec
 
@@ -36,12 +37,19 @@ def values_schema():
 
 def values():
     defaults = json.loads(
-        Kubernetes().model_dump_json(include={"controller", "network_policy", "monitoring"}, exclude_none=True)
+        Kubernetes().model_dump_json(
+            include={"controller", "network_policy", "monitoring"}, exclude={"controller": {"pod"}}, exclude_none=True
+        )
     )
     header = (
         "# The values are a trimtab spec; docs/reference.md has every key. These are the ones that templates read.\n"
     )
     return header + yaml.safe_dump({"models": {}, "kubernetes": defaults}, sort_keys=False)
+
+
+def merge_rules():
+    rules = {"keys": MERGE_KEYS, "oneSource": list(ONE_SOURCE)}
+    return "# Generated from orchestrator/backends/kubernetes/patch.py.\n" + yaml.safe_dump(rules, sort_keys=False)
 
 
 def nested(annotation):
@@ -96,6 +104,7 @@ def row(section, name, field):
 FILES = {
     Path("helm/trimtab/values.schema.json"): values_schema,
     Path("helm/trimtab/values.yaml"): values,
+    Path("helm/trimtab/merge-rules.yaml"): merge_rules,
     Path("docs/reference.md"): reference,
 }
 

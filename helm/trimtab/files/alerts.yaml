@@ -25,6 +25,15 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.model }} has no ready {{ $labels.role }} worker."}
+      - alert: TrimtabProblem
+        expr: trimtab_problems{OURS} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A pod cannot start, or an object cannot be written. The events say which."}
+      - alert: TrimtabUpgradeFailed
+        expr: trimtab_upgrade_failed{OURS} == 1
+        labels: {severity: warning}
+        annotations: {summary: "The upgrade of {{ $labels.model }} is given up, and the old pools serve. The events say why."}
       - alert: TrimtabUpgradeStuck
         expr: trimtab_revisions{OURS} > 1
         for: 2h

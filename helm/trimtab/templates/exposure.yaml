@@ -1,10 +1,11 @@
+{{- if include "trimtab.enabled" . }}
 {{- $gateway := .Values.gateway | default dict }}
 {{- with $gateway.ingress }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
-  name: {{ $.Release.Name }}-gateway
+  name: {{ include "trimtab.prefix" $ }}-gateway
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
   annotations:
     {{- range $name, $value := .annotations }}
@@ -21,19 +22,20 @@ spec:
     - host: {{ quote .host }}
       http:
         paths:
-          - {path: /, pathType: Prefix, backend: {service: {name: {{ $.Release.Name }}-gateway, port: {number: 8000}}}}
+          - {path: /, pathType: Prefix, backend: {service: {name: {{ include "trimtab.prefix" $ }}-gateway, port: {number: 8000}}}}
 {{- end }}
 {{- with $gateway.httpRoute }}
 ---
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:
-  name: {{ $.Release.Name }}-gateway
+  name: {{ include "trimtab.prefix" $ }}-gateway
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
 spec:
   parentRefs: {{ toJson .parentRefs }}
   hostnames: {{ .hostnames | default list | toJson }}
   rules:
-    - backendRefs: [{name: {{ $.Release.Name }}-gateway, port: 8000}]
+    - backendRefs: [{name: {{ include "trimtab.prefix" $ }}-gateway, port: 8000}]
       timeouts: {request: 0s}
+{{- end }}
 {{- end }}

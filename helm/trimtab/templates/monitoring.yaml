@@ -1,3 +1,4 @@
+{{- if include "trimtab.enabled" . }}
 {{- $monitoring := .Values.kubernetes.monitoring }}
 {{- $labels := merge (include "trimtab.labels" . | fromYaml) ($monitoring.labels | default dict) }}
 {{- if $monitoring.podMonitor }}
@@ -9,7 +10,7 @@ metadata:
   labels: {{ toJson $labels }}
 spec:
   selector:
-    matchLabels: {{- include "trimtab.labels" . | nindent 6 }}
+    matchLabels: {{- include "trimtab.selector" . | nindent 6 }}
   podTargetLabels: [app.kubernetes.io/instance]
   podMetricsEndpoints:
     - port: metrics
@@ -31,7 +32,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ .Release.Name }}-dashboard
+  name: {{ include "trimtab.prefix" $ }}-dashboard
   labels:
     {{- include "trimtab.labels" . | nindent 4 }}
     grafana_dashboard: "1"
@@ -39,4 +40,5 @@ data:
   {{- $ours := printf "namespace='%s',app_kubernetes_io_instance='%s'" .Release.Namespace .Release.Name }}
   {{- $title := printf "trimtab %s/%s" .Release.Namespace .Release.Name }}
   trimtab-{{ .Release.Name }}.json: {{ .Files.Get "files/dashboard.yaml" | replace "OURS" $ours | replace "TITLE" $title | fromYaml | toJson | quote }}
+{{- end }}
 {{- end }}

@@ -1,27 +1,28 @@
+{{- if include "trimtab.enabled" . }}
 {{- if .Values.kubernetes.networkPolicy }}
 # Dynamo's, NIXL's and the workers' own ports ask for no credentials, and carry prompts and KV.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ .Release.Name }}-internal
+  name: {{ include "trimtab.prefix" $ }}-internal
   labels: {{- include "trimtab.labels" . | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {{- include "trimtab.labels" . | nindent 6 }}
+    matchLabels: {{- include "trimtab.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - from:
         - podSelector:
-            matchLabels: {{- include "trimtab.labels" . | nindent 14 }}
+            matchLabels: {{- include "trimtab.selector" . | nindent 14 }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ .Release.Name }}-public
+  name: {{ include "trimtab.prefix" $ }}-public
   labels: {{- include "trimtab.labels" . | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {{- include "trimtab.labels" . | nindent 6 }}
+    matchLabels: {{- include "trimtab.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     # By name, so that each is open only on the pods that have it.
@@ -33,4 +34,5 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ quote .Values.kubernetes.monitoring.namespace }}}
       {{- end }}
+{{- end }}
 {{- end }}

@@ -1,24 +1,34 @@
+{{- if include "trimtab.enabled" . }}
+{{- $pods := dict "controller" (list .Values.kubernetes.controller.pod) "worker" (list (.Values.kubernetes.frontend).pod) }}
+{{- range .Values.models }}
+{{- range .pools }}{{ $_ := set $pods "worker" (append $pods.worker (. | default dict).pod) }}{{ end }}
+{{- end }}
 {{- range $account := list "controller" "worker" }}
+{{- /* An account that a patch names needs the same rights as ours. */}}
+{{- $subjects := list (printf "%s-%s" (include "trimtab.prefix" $) $account) }}
+{{- range get $pods $account | compact }}{{ $subjects = append $subjects ((.patch).spec).serviceAccountName }}{{ end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ $.Release.Name }}-{{ $account }}
+  name: {{ include "trimtab.prefix" $ }}-{{ $account }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ $.Release.Name }}-{{ $account }}
+  name: {{ include "trimtab.prefix" $ }}-{{ $account }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $.Release.Name }}-{{ $account }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "trimtab.prefix" $ }}-{{ $account }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $.Release.Name }}-{{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- range $subjects | compact | uniq }}
+  - {kind: ServiceAccount, name: {{ quote . }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ $.Release.Name }}-{{ $account }}
+  name: {{ include "trimtab.prefix" $ }}-{{ $account }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
 rules:
   {{- include "trimtab.discoveryRules" $ | nindent 2 }}
@@ -31,4 +41,5 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
   {{- end }}
+{{- end }}
 {{- end }}

@@ -1,9 +1,11 @@
+{{- if include "trimtab.enabled" . }}
 {{- $_ := required "The values need a model; pass your spec with -f" (.Values.models | default nil) }}
-# The controller owns every workload through this object, so they all go when it does.
+# This and the controller's Deployment own every workload, which goes when both have gone.
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ .Release.Name }}-spec
+  name: {{ include "trimtab.prefix" . }}-spec
   labels: {{- include "trimtab.labels" . | nindent 4 }}
 data:
-  spec: {{ omit .Values "global" | toPrettyJson | quote }}
+  spec: {{ include "trimtab.spec" . | quote }}
+{{- end }}
