@@ -19,6 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          fetch-depth: 0  # a test upgrades from the first release
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:

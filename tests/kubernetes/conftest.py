@@ -17,13 +17,18 @@ def images(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def node(programs, images, tmp_path_factory):
+def plane(programs, tmp_path_factory):
     plane = ControlPlane(programs, tmp_path_factory.mktemp("cluster"))
     with cluster_network():
         try:
             plane.start()
-            node = Node(plane, images)
-            yield node
-            node.stop()
+            yield plane
         finally:
             plane.kill()
+
+
+@pytest.fixture(scope="module")
+def node(images, plane):
+    node = Node(plane, images)
+    yield node
+    node.stop()

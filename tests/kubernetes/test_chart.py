@@ -1,17 +1,97 @@
 import json
+import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from tests.support.cluster.release import COLLECTIONS, Release
+from orchestrator.backends.kubernetes.names import Release
+from orchestrator.backends.kubernetes.objects import desired_state
+from orchestrator.spec.document import parse_document
+from tests.support.cluster.chart import all_objects, chart_objects, templates
+from tests.support.cluster.release import COLLECTIONS
 from tests.support.deployment import trimtab
 from tests.support.specs import model_section, write_spec
 
 pytestmark = pytest.mark.cluster
 
 
-def test_the_production_example_passes_the_api_servers_validation(node, tmp_path):
+@pytest.mark.parametrize("release", ["r" * 53, "r" * 52, "1st.try"])
+def test_any_release_name_gives_valid_names_on_which_the_chart_and_the_controller_agree(plane, tmp_path, release):
+    spec = tmp_path / "spec.yaml"
+    spec.write_text(
+        yaml.safe_dump({"models": {name: model_section() for name in ("a", "a-discovery", "a-discovery-x")}})
+    )
+    objects = all_objects(plane, spec, release)
+    names = [(body["kind"], body["metadata"]["name"]) for body in objects]
+    assert len(set(names)) == len(names) and ("Service", Release(release, "").own("controller")) in names
+    services = [body for body in objects if body["kind"] == "Service"]
+    plane.kubectl(
+        "create",
+        "--dry-run=server",
+        "--filename=-",
+        stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": services}),
+    )
+
+
+def test_as_a_subchart_it_takes_the_parents_registry_and_labels_or_installs_nothing(plane, tmp_path):
+    shutil.copytree("helm/trimtab", tmp_path / "parent/charts/trimtab")
+    (tmp_path / "parent/Chart.yaml").write_text("{apiVersion: v2, name: parent, version: 1.0.0}")
+
+    def rendered(**keys):
+        ours = {"models": {"m": model_section()}, "gateway": {"service": {"type": "LoadBalancer"}}} | keys
+        values = {"global": {"imageRegistry": "mirror.example.com/", "other": 1}, "trimtab": ours}
+        (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+        return chart_objects(plane, tmp_path / "values.yaml", chart=tmp_path / "parent")
+
+    assert rendered(enabled=False) == []
+    images = {"workerImage": "localhost:5000/team/worker:1", "controller": {"image": "old.example.com/controller:1"}}
+    objects = rendered(enabled=True, commonLabels={"team": "search", "app.kubernetes.io/name": "x"}, kubernetes=images)
+    (text,) = [body["data"]["spec"] for body in objects if body["kind"] == "ConfigMap"]
+    objects += desired_state(parse_document(text.encode(), "values"), Release("r", "default")).objects()
+    pods = templates(objects).values()
+    assert {pod["spec"]["containers"][0]["image"].removeprefix("mirror.example.com") for pod in pods} == {
+        "/team/worker:1",
+        "/controller:1",
+        "/envoyproxy/envoy:v1.40.2",
+    }
+    for labels in (body["metadata"]["labels"] for body in (*objects, *pods)):
+        assert labels["team"] == "search" and labels.get("app.kubernetes.io/name", "trimtab") == "trimtab"
+    assert [
+        body["spec"].get("type")
+        for body in objects
+        if body["metadata"]["name"] == "r-gateway" and body["kind"] == "Service"
+    ] == ["LoadBalancer"]
+
+
+def test_an_account_that_a_patch_names_gets_the_rights_that_its_pods_need(plane, tmp_path):
+    spec = write_spec(tmp_path, pools={"decode": {"pod": {"patch": {"spec": {"serviceAccountName": "models"}}}}})
+    bindings = [body for body in chart_objects(plane, spec) if body["kind"] == "RoleBinding"]
+    assert sorted([subject["name"] for subject in body["subjects"]] for body in bindings) == [
+        ["r-controller"],
+        ["r-worker", "models"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "holders"),
+    [
+        ({"source": "org/m"}, {"controller", "prefill", "decode"}),
+        ({"source": f"org/m@{'1' * 40}"}, {"prefill", "decode"}),
+        ({"source": "s3://models/m", "adapters": {"a": "org/a"}}, {"controller", "prefill", "decode"}),
+        ({"source": "s3://models/m"}, set()),
+        ({"source": "/models/m"}, set()),
+        ({"engine": {"kind": "mock"}}, set()),
+    ],
+)
+def test_only_the_pods_that_ask_the_hub_get_its_token(plane, tmp_path, keys, holders):
+    spec = write_spec(tmp_path, {"gateway": {}, "kubernetes": {"hubTokenSecret": "hub"}}, **keys)
+    assert {
+        name for name, pod in templates(all_objects(plane, spec)).items() if "HF_TOKEN" in json.dumps(pod)
+    } == holders
+
+
+def test_the_production_example_passes_the_api_servers_validation(plane, tmp_path):
     pod = {"sidecars": [{"name": "log", "image": "busybox"}], "tolerations": [{"operator": "Exists"}]}
     specs = ["examples/kubernetes.yaml"]
     for volume in ("emptyDir", "claim"):
@@ -19,17 +99,20 @@ def test_the_production_example_passes_the_api_servers_validation(node, tmp_path
         cache = {"cpu": "96Gi", "disk": {"size": "1Ti", "path": "/kv", "volume": volume}}
         top = {"kubernetes": {"hubTokenSecret": "hub", "modelCache": {"claim": "models"}}}
         specs.append(write_spec(tmp_path / volume, top, cache=cache, pools={"aggregated": {"pod": pod}}))
-    objects = [body for spec in specs for body in yaml.safe_load_all(trimtab("render", spec).stdout)]
+    objects = [
+        body for spec in specs for body in yaml.safe_load_all(trimtab("render", spec, "--namespace=kube-public").stdout)
+    ]
     assert len(objects) == 20
     for body in objects:
         kind = f"{body['kind'].lower()}s"
-        path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/default/{kind}"
-        answer = node.api.post(path, json=body, params={"dryRun": "All", "fieldValidation": "Strict"})
+        path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/kube-public/{kind}"
+        with plane.client() as api:
+            answer = api.post(path, json=body, params={"dryRun": "All", "fieldValidation": "Strict"})
         assert answer.status_code == 201 and "warning" not in answer.headers, answer.text
 
 
-def test_a_misspelt_value_fails_at_install(node):
-    run = Release(node, "typo").apply({"models": {"m": model_section(pools={"prefill": {"maxx": 3}})}})
+def test_a_misspelt_value_fails_at_install(plane, tmp_path):
+    run = plane.helm("install", "typo", "helm/trimtab", "-f", write_spec(tmp_path, pools={"prefill": {"maxx": 3}}))
     assert run.returncode == 1 and "maxx" in run.stderr
 
 

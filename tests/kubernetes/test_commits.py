@@ -31,7 +31,7 @@ def deploy(finder, spec, running=None):
 
 def as_running(objects):
     return {
-        component: Group({"annotations": body["metadata"].get("annotations")})
+        component: Group({"annotations": body["metadata"].get("annotations", {})})
         for component, body in objects.deployments.items()
     }
 

@@ -32,7 +32,7 @@ def installed(node, tmp_path_factory):
     one = {"replicas": 1}
     release.install({"models": models, "gateway": gateway, "kubernetes": {"controller": one, "frontend": one}})
     release.wait_for(
-        lambda: sum(found["status"].get("readyReplicas", 0) for found in release.items("deployments")) == 9, 240
+        lambda: sum(found["status"].get("readyReplicas", 0) for found in release.items("deployments")) == 10, 240
     )
     release.wait_until_answered("gateway", model="other", headers=checks.bearer("alice"))
     return release

@@ -1,6 +1,7 @@
 """Events in a release's life. The tests share one release, and each pins the sizes that it starts from."""
 
 import copy
+import json
 import re
 import signal
 from pathlib import Path
@@ -162,6 +163,35 @@ def test_a_spec_that_is_invalid_in_a_deeper_way_changes_nothing_and_says_why(rel
     assert release.items("deployments", component="decode") == before
 
 
+def test_helm_waits_for_the_controllers_verdict_on_the_spec(release, values):
+    broken = copy.deepcopy(values)
+    broken["models"]["m"]["pools"]["decode"] = {"min": 9, "max": 4}
+    run = release.apply(broken, "--wait", "--timeout=15s")
+    assert run.returncode == 1 and "one-gate" in run.stderr
+    check = release.command("status", "--check")
+    assert check.returncode == 1 and "min (9) is above max (4)" in check.stdout
+    release.install(values, "--wait", "--timeout=90s")
+    release.wait_until_serving()
+    assert release.command("status", "--check").returncode == 0
+
+
+def test_a_controller_that_may_not_hold_the_lease_says_so_and_is_unready(release, values):
+    def readiness():
+        pods = release.items("pods", component="controller")
+        return [httpx.get(f"http://{pod['status']['podIP']}:9090/ready").text for pod in pods]
+
+    role = json.loads(release.plane.kubectl("get", "role", "one-controller", "--output=json"))
+    rules = [rule for rule in role["rules"] if rule["resources"] != ["leases"]]
+    patch = ("patch", "role", "one-controller", "--field-manager=helm", "--patch")
+    release.plane.kubectl(*patch, json.dumps({"rules": rules}))
+    try:
+        release.wait_for(lambda: all('cannot get resource "leases"' in cause for cause in readiness()))
+        release.wait_for(lambda: "No controller can lead" in release.events())
+    finally:
+        release.plane.kubectl(*patch, json.dumps({"rules": role["rules"]}))
+    release.wait_for(lambda: not any(readiness()) and not release.status()["problems"])
+
+
 def test_serving_and_pins_outlive_all_controllers_even_with_a_refused_spec(release, values):
     pin(release, 2)
     first, broken = release.leader(), copy.deepcopy(values)
@@ -204,7 +234,9 @@ def test_a_pending_pod_is_reported_and_does_not_stop_the_other_pool(release):
 
 def test_two_releases_share_a_namespace_and_uninstall_leaves_no_workload(release, values):
     other = Release(release.node, "two")
-    other.install(values | {"kubernetes": {"controller": {"replicas": 1}, "frontend": {"replicas": 1}}})
+    settings = {"controller": {"replicas": 1}, "frontend": {"replicas": 1}, "waitFor": "serving"}
+    other.install(values | {"kubernetes": settings}, "--wait")
+    assert [ready(other, component) for component in (*ROLES, "frontend")] == [1, 1, 1]
     assert other.wait_until_answered().nvext["worker_id"] != release.wait_until_answered().nvext["worker_id"]
     assert release.plane.helm("uninstall", "two").returncode == 0
     kinds = ("pods", "deployments", "services", "configmaps", "poddisruptionbudgets", "leases")

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from orchestrator.backends.kubernetes.names import Release
-from orchestrator.backends.kubernetes.objects import blueprint_of
+from orchestrator.backends.kubernetes.names import MODEL, Release
+from orchestrator.backends.kubernetes.objects import desired_state
 from orchestrator.errors import InputError
 from orchestrator.spec.document import parse_document
 from orchestrator.spec.units import GIB
@@ -15,7 +15,7 @@ CACHE = {"cpu": "96Gi", "disk": {"size": "1Ti", "path": "/kv"}}
 
 def objects(**keys):
     document = parse_document(json.dumps({"models": {"m": model_section(**keys)}}).encode(), "values")
-    return blueprint_of(document, Release("r", "default")).models["m"]
+    return desired_state(document, Release("r", "default")).models["m"]
 
 
 def pod(component, **keys):
@@ -58,3 +58,49 @@ def test_every_model_name_gets_a_valid_name_of_its_own():
 def test_a_relative_path_is_refused():
     with pytest.raises(InputError, match="source: in a pod, a path must start with /"):
         objects(source="./model")
+
+
+@pytest.mark.parametrize(
+    ("patch", "message"),
+    [
+        ({"containers": []}, "`metadata` and `spec`"),
+        ({"spec": {"containers": {"name": "main"}}}, "containers must be a list"),
+        ({"spec": {"containers": [{"image": "x"}]}}, "needs the key name"),
+        ({"spec": {"containers": [{"name": "worker", "envFrom": []}]}}, "trimtab's own is called main"),
+        ({"spec": {"containers": [{"name": "main", "$patch": "delete"}]}}, "main must stay"),
+        ({"spec": {"$retainKeys": []}}, "the only directives"),
+        ({"spec": {"securityContext": "none"}}, "shape"),
+        ({"metadata": {"labels": ["a"]}}, "shape"),
+    ],
+)
+def test_a_patch_that_cannot_be_merged_is_refused_with_its_place(patch, message):
+    with pytest.raises(InputError, match=f"models.m.pools.decode.pod.*{message}"):
+        objects(pools={"decode": {"pod": {"patch": patch}}})
+
+
+def test_a_patch_makes_a_new_revision_and_cannot_hide_a_pod_from_its_deployment():
+    patched = objects(pools={"decode": {"pod": {"patch": {"metadata": {"labels": {MODEL: "x", "team": "a"}}}}}})
+    spec = patched.deployments["decode"]["spec"]
+    assert patched.revision != objects().revision
+    assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"team": "a"}
+
+
+def test_a_patchs_source_of_a_volume_takes_the_place_of_ours():
+    volume = {"name": "models", "persistentVolumeClaim": {"claimName": "c"}}
+    assert volume in pod("decode", pools={"decode": {"pod": {"patch": {"spec": {"volumes": [volume]}}}}})["volumes"]
+
+
+def test_a_pod_with_a_host_path_runs_as_its_image_says_since_only_root_can_write_there():
+    on_host = pod("prefill", cache=CACHE | {"disk": CACHE["disk"] | {"volume": "hostPath"}})
+    assert "runAsUser" not in json.dumps(on_host) and pod("prefill", cache=CACHE)["securityContext"]["runAsUser"]
+
+
+def test_a_model_called_like_anothers_discovery_keeps_its_own_service():
+    release = Release("r", "n")
+    assert release.base("a-discovery") == release.discovery("a", ["a"]) != release.discovery("a", ["a", "a-discovery"])
+
+
+@pytest.mark.parametrize("source", ["gs://b/m", "https://example.com/m", "hf://org/m", "S3:/b/m", "s3://", "file:///m"])
+def test_a_source_that_cannot_be_fetched_is_refused(source):
+    with pytest.raises(InputError, match=r"adapters.a: .*s3://BUCKET/FOLDER"):
+        objects(adapters={"a": source})

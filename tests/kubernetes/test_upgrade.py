@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from orchestrator.backends.kubernetes.upgrade import Side, next_step
+from orchestrator.backends.kubernetes.upgrade import RevisionState, next_step
 from orchestrator.pools import WorkerCounts
 
 
@@ -21,44 +21,60 @@ class Pods:
         self.ages = [age + 1 for age in self.ages[:size]] + [0] * (size - len(self.ages))
 
 
-def upgrade(wanted, budget, can_start=True):
+def upgrade(wanted, budget, can_start=True, minimum=1):
     old = {"frontend": Pods(2), **{role: Pods(size) for role, size in wanted.items()}}
     new = {part: Pods(can_start=can_start) for part in old}
 
-    def side(pods):
-        return Side(
-            pods["frontend"].counts(), {role: pods[role].counts() for role in wanted}, dict.fromkeys(wanted, 1), wanted
+    def state_of(pods):
+        return RevisionState(
+            pods["frontend"].counts(),
+            {role: pods[role].counts() for role in wanted},
+            dict.fromkeys(wanted, 1),
+            wanted,
+            dict.fromkeys(wanted, minimum),
         )
 
     def total(state):
         return sum(getattr(pods[role].counts(), state) for pods in (old, new) for role in wanted)
 
-    least_ready = math.inf
+    min_ready = math.inf
     for _ in range(300):
-        step = next_step(side(new), [side(old)], 2, budget - total("running"))
-        for pods, move in ((new, step.new), (old, step.old[0])):
-            for part, size in {"frontend": move.frontends, **move.pools}.items():
+        step = next_step(state_of(new), [state_of(old)], 2, budget - total("running"))
+        for pods, plan in ((new, step.new), (old, step.old[0])):
+            for part, size in {"frontend": plan.frontends, **plan.pools}.items():
                 pods[part].tick(size)
             assert not pods["frontend"].counts().running or all(pods[role].counts().ready for role in wanted)
         assert total("running") <= budget and any(pods["frontend"].counts().ready for pods in (old, new))
-        least_ready = min(least_ready, total("ready"))
-    return {role: new[role].counts().ready for role in wanted}, least_ready, step
+        min_ready = min(min_ready, total("ready"))
+    return {role: new[role].counts().ready for role in wanted}, min_ready, step
 
 
 @pytest.mark.parametrize("spare", [0, 1, 3, 100])
 @pytest.mark.parametrize("sizes", [(2, 2), (1, 4), (7, 3), (16, 40)])
 def test_it_finishes_within_the_budget_and_no_frontend_lacks_a_pool(sizes, spare):
     wanted = dict(zip(("prefill", "decode"), sizes, strict=True))
-    ready, least_ready, _ = upgrade(wanted, sum(sizes) + spare)
+    ready, min_ready, _ = upgrade(wanted, sum(sizes) + spare)
     assert ready == wanted
-    assert least_ready >= (sum(sizes) if spare == 100 else min(sum(sizes) * 0.7, sum(sizes) - 3))
+    assert min_ready >= (sum(sizes) if spare == 100 else min(sum(sizes) * 0.7, sum(sizes) - 3))
 
 
 def test_a_revision_that_never_starts_costs_the_old_one_a_step_at_most():
-    _, least_ready, _ = upgrade({"prefill": 16, "decode": 16}, 32, can_start=False)
-    assert least_ready == 28
+    _, min_ready, _ = upgrade({"prefill": 16, "decode": 16}, 32, can_start=False)
+    assert min_ready == 28
 
 
 def test_without_room_for_a_second_pair_it_waits_and_says_so():
-    _, least_ready, step = upgrade({"prefill": 1, "decode": 1}, 2)
-    assert step.is_stuck and least_ready == 2
+    _, min_ready, step = upgrade({"prefill": 1, "decode": 1}, 2)
+    assert step.is_stuck and min_ready == 2
+
+
+@pytest.mark.parametrize(("size", "minimum", "spare"), [(2, 2, 0), (2, 2, 1), (2, 2, 2), (16, 15, 0), (16, 16, 5)])
+def test_a_revision_that_never_starts_leaves_the_old_pools_their_minimums(size, minimum, spare):
+    _, min_ready, _ = upgrade({"prefill": size, "decode": size}, 2 * size + spare, can_start=False, minimum=minimum)
+    assert min_ready == 2 * minimum
+
+
+def test_pools_at_their_minimums_are_upgraded_with_room_for_one_more_pair():
+    wanted = {"prefill": 4, "decode": 4}
+    assert upgrade(wanted, 10, minimum=4)[0] == wanted
+    assert upgrade(wanted, 8, minimum=4)[2].is_stuck

@@ -1,4 +1,4 @@
-"""etcd, the API server with RBAC on, and the controller manager."""
+"""etcd, the API server with RBAC and Pod Security on, and the controller manager."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from tests.support.cluster.network import NODE_IP, SERVICE_RANGE
 from tests.support.waiting import wait_for
 
 PORT, ADMIN_TOKEN = 6443, "admin"
+RESTRICTED = "pod-security.kubernetes.io/enforce=restricted"
 SERVER = f"https://{NODE_IP}:{PORT}"
 
 
@@ -62,8 +63,9 @@ class ControlPlane:
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=500",
-            "--controllers=deployment,replicaset,endpointslice,garbagecollector,serviceaccount,disruption",
+            "--controllers=deployment,replicaset,endpointslice,garbagecollector,serviceaccount,disruption,resourcequota",
         )
+        self.kubectl("label", "namespace", "default", RESTRICTED)
 
     def start_api_server(self):
         self._run(
@@ -73,6 +75,7 @@ class ControlPlane:
             f"--secure-port={PORT}",
             f"--service-cluster-ip-range={SERVICE_RANGE}",
             "--authorization-mode=RBAC",
+            "--allow-privileged",
             "--token-auth-file=tokens.csv",
             "--tls-cert-file=tls.crt",
             "--tls-private-key-file=tls.key",
@@ -101,12 +104,17 @@ class ControlPlane:
         return [entry["requestURI"] for entry in entries if entry["user"]["username"].endswith(f":{account}")]
 
     def helm(self, *arguments):
-        environment = os.environ | {
-            "KUBECONFIG": str(self.kubeconfig),
-            "HELM_CACHE_HOME": str(self.folder),
-            "NO_PROXY": "*",
-        }
-        return subprocess.run([self.programs / "helm", *arguments], env=environment, capture_output=True, text=True)
+        return self._command("helm", *arguments)
+
+    def kubectl(self, *arguments, stdin=None):
+        run = self._command("kubectl", f"--cache-dir={self.folder}/kubectl", *arguments, stdin=stdin)
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    def _command(self, program, *arguments, stdin=None):
+        settings = {"KUBECONFIG": str(self.kubeconfig), "HELM_CACHE_HOME": str(self.folder), "NO_PROXY": "*"}
+        command = [self.programs / program, *arguments]
+        return subprocess.run(command, env=os.environ | settings, input=stdin, capture_output=True, text=True)
 
     def _run(self, name, *arguments):
         with (self.folder / f"{name}.log").open("a") as log:

@@ -40,6 +40,7 @@ class PodProcess(threading.Thread):
         self.path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
         self.folder = node.folder / pod["metadata"]["name"]
         self.leaving, self.process, self.ip, self._reported = threading.Event(), None, None, None
+        self._last_state = {}
 
     def run(self):
         self.folder.mkdir()
@@ -62,10 +63,11 @@ class PodProcess(threading.Thread):
             os.killpg(self.process.pid, number)
 
     def _live_once(self):
-        self._report(False)
         image = self.node.images.get(self.container["image"].partition(":")[0])
         if not image:
+            self._report(False, "Pending", waiting={"reason": "ErrImagePull", "message": "401 Unauthorized"})
             return
+        self._report(False)
         self._start(image)
         started = "startupProbe" not in self.container
         grace_s = self.pod["spec"]["terminationGracePeriodSeconds"]
@@ -78,6 +80,9 @@ class PodProcess(threading.Thread):
                 started = started or self._passes("startupProbe")
                 self._report(started and "readinessProbe" in self.container and self._passes("readinessProbe"))
                 self._write_secrets()
+        if self.process.returncode:
+            log = (self.folder / "log").read_text()[-2048:]
+            self._last_state = {"terminated": {"reason": "Error", "exitCode": self.process.returncode, "message": log}}
         if self.pod["spec"]["restartPolicy"] == "Never" and not self.leaving.is_set():
             self._report(False, "Failed" if self.process.returncode else "Succeeded")
             self.leaving.wait()
@@ -106,12 +111,18 @@ class PodProcess(threading.Thread):
             "HOME": str(self.folder),
             "KUBERNETES_SERVICE_HOST": NODE_IP,
             "KUBERNETES_SERVICE_PORT": str(PORT),
+            **{
+                k: v
+                for one in self.container.get("envFrom", ())
+                for k, v in self._secret(one["secretRef"]["name"]).items()
+            },
             **{variable["name"]: self._value(variable) for variable in self.container.get("env", ())},
         }
         mounts = [f"mount --bind {self.folder}/run /run", f"mount --bind {self.node.hosts} /etc/hosts"]
         for mount in self.container.get("volumeMounts", ()):
             if mount["mountPath"].startswith("/var/cache/"):  # each pod begins with empty caches of its own
-                (self.folder / mount["mountPath"].lstrip("/")).mkdir(parents=True, exist_ok=True)
+                (volume := self.folder / mount["mountPath"].lstrip("/")).mkdir(parents=True, exist_ok=True)
+                volume.chmod(0o777)
         if (self.folder / "var/cache").exists():
             mounts.append(f"mount --bind {self.folder}/var/cache /var/cache")
         if self.container.get("securityContext", {}).get("readOnlyRootFilesystem"):
@@ -120,6 +131,10 @@ class PodProcess(threading.Thread):
             re.sub(r"\$(\$|\((\w+)\))", lambda m: environment.get(m[2], "$"), word)
             for word in self.container["command"]
         )
+        context = self.pod["spec"].get("securityContext", {}) | self.container.get("securityContext", {})
+        if user := context.get("runAsUser"):  # it may read all, since its programs lie in root's folders, but not write
+            reading = "--inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
+            command = f"setpriv --reuid={user} --regid={user} --clear-groups {reading} --pdeathsig=KILL {command}"
         script = " && ".join([*mounts, f"exec {command}"])
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
@@ -172,10 +187,17 @@ class PodProcess(threading.Thread):
             return self.prober.get(f"http://{self.ip}:{target['port']}{target['path']}").is_success
         return False
 
-    def _report(self, is_ready, phase="Running"):
-        if (is_ready, phase) != self._reported:
-            conditions = [{"type": "Ready", "status": str(is_ready)}]
-            status = {"phase": phase, "podIP": self.ip, "podIPs": [{"ip": self.ip}], "conditions": conditions}
+    def _report(self, is_ready, phase="Running", waiting=None):
+        container = {"name": self.container["name"], "image": self.container["image"], "imageID": "", "restartCount": 0}
+        state = {"waiting": waiting} if waiting else {"running": {}}
+        status = {
+            "phase": phase,
+            "podIP": self.ip,
+            "podIPs": [{"ip": self.ip}],
+            "conditions": [{"type": "Ready", "status": str(is_ready)}],
+            "containerStatuses": [container | {"ready": is_ready, "state": state, "lastState": self._last_state}],
+        }
+        if status != self._reported:
             headers = {"Content-Type": "application/strategic-merge-patch+json"}
             self.api.patch(f"{self.path}/status", json={"status": status}, headers=headers).raise_for_status()
-            self._reported = is_ready, phase
+            self._reported = status

@@ -1,4 +1,4 @@
-"""Kubernetes, etcd and Helm from conda-forge, and the images' contents from their own install steps."""
+"""Kubernetes, etcd, Helm and SeaweedFS from conda-forge, and the images' contents from their own install steps."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from orchestrator.backends.local.engine_env import envoy_program
 
-PACKAGES = ["kubernetes-server=1.34", "kubernetes-helm=4.2", "etcd"]
+PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm=4.2", "etcd", "seaweedfs"]
 
 
 def cluster_programs():
@@ -28,14 +28,16 @@ def cluster_programs():
     return prefix / "bin"
 
 
-def build_images(folder):
-    """The folder of programs for each image, by the start of its name."""
+def build_images(folder, checkout=".", name="trimtab", constraints=None):
+    """The folder of programs for each image, by its name. `constraints` are for a checkout that has none."""
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(find_uv_bin()).parent), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path, "UV_REFRESH_PACKAGE": "trimtab"}
-    subprocess.run(["sh", "docker/install-controller.sh", folder / "controller"], env=environment, check=True)
-    subprocess.run(["sh", "docker/install-worker.sh", folder / "worker", "mock"], env=environment, check=True)
+    for image, *arguments in (("controller",), ("worker", "mock")):
+        environment = os.environ | {"PATH": path, "UV_REFRESH_PACKAGE": "trimtab", "UV_COMPILE_BYTECODE": "1"}
+        environment |= {"UV_CONSTRAINT": str(constraints[image])} if constraints else {}
+        command = ["sh", f"docker/install-{image}.sh", folder / image, *arguments]
+        subprocess.run(command, env=environment, check=True, cwd=checkout)
     return {
-        "trimtab-controller": folder / "controller/bin",
-        "trimtab-worker": folder / "worker/bin",
+        f"{name}-controller": folder / "controller/bin",
+        f"{name}-worker": folder / "worker/bin",
         "envoyproxy/envoy": envoy_program(print).parent,
     }

@@ -21,13 +21,13 @@ class Release:
     def __init__(self, node, name):
         self.node, self.plane, self.name, self.api = node, node.plane, name, node.api
 
-    def apply(self, values):
+    def apply(self, values, *flags, chart="helm/trimtab"):
         path = self.plane.folder / f"{self.name}.yaml"
         path.write_text(yaml.safe_dump(values))
-        return self.plane.helm("upgrade", "--install", self.name, "helm/trimtab", "-f", path)
+        return self.plane.helm("upgrade", "--install", self.name, chart, "-f", path, *flags)
 
-    def install(self, values):
-        run = self.apply(values)
+    def install(self, values, *flags, **options):
+        run = self.apply(values, *flags, **options)
         assert run.returncode == 0, run.stderr
 
     def items(self, kind, **labels):
@@ -41,6 +41,12 @@ class Release:
 
     def events(self):
         return "\n".join(event["message"] for event in self.items("events"))
+
+    def wait_until_serving(self):
+        """The docs' recipe."""
+        self.plane.kubectl(
+            "wait", f"configmap/{self.name}-state", "--for=jsonpath={.data.phase}=Serving", "--timeout=5m"
+        )
 
     def leader(self):
         leases = self.items("leases")

@@ -1,0 +1,80 @@
+"""`helm upgrade` from the first release's chart and images, which are built from the repository's history."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from orchestrator.backends.local.engine_env import constraints_of
+from tests.support.client import Answer, ask
+from tests.support.cluster.programs import build_images
+from tests.support.cluster.release import Release
+from tests.support.load import errors, load
+from tests.support.specs import linear_profile, model_section, shouting_tokenizer
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+FIRST_RELEASE = "7661e17"
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first-release")
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the repository's history")
+    subprocess.run(["tar", "--extract", f"--directory={folder}"], input=archive.stdout, check=True)
+    pins = [pin for pin in Path("constraints.txt").read_text().split() if not pin.startswith("kubernetes=")]
+    (folder / "pins.txt").write_text("\n".join(pins))
+    constraints = {"controller": folder / "pins.txt", "worker": constraints_of("mock")}
+    return folder / "helm/trimtab", build_images(folder / "images", folder, "first", constraints)
+
+
+def test_no_request_fails_and_sizes_pins_and_rollouts_are_kept(first_release, node, tmp_path):
+    def kept():
+        models = release.status()["models"]
+        pools = {
+            (name, role): (pool["desired"], pool.get("pin"))
+            for name in models
+            for role, pool in models[name]["pools"].items()
+        }
+        return pools, {name: (model["share"], model.get("rollout", {}).get("phase")) for name, model in models.items()}
+
+    def first_pods():
+        return [pod for pod in release.items("pods") if pod["spec"]["containers"][0]["image"].startswith("first")]
+
+    chart, images = first_release
+    node.images = node.images | images
+    node.plane.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce-")
+    simulated = {"profile": linear_profile(tmp_path, 0.01, 20), "tokenizer": shouting_tokenizer(tmp_path / "words")}
+    common = {
+        "engine": {"kind": "mock"},
+        "simulated": simulated,
+        "router": {"migrationLimit": 0},
+        "targets": {"ttft": "9s", "itl": "1s"},
+    }
+    models = {"m": model_section(**common), "next": model_section(variantOf="m", pools={"aggregated": {}}, **common)}
+    values = {"models": models, "gateway": {"replicas": 1}, "kubernetes": {"frontend": {"replicas": 1}}}
+    settings = {"workerImage": "first-worker:1", "controller": {"image": "first-controller:1"}}
+    release = Release(node, "old")
+    release.install(values | {"kubernetes": values["kubernetes"] | settings}, chart=chart)
+    release.wait_until_answered("gateway")
+    assert release.command("pin", "decode=2", "--model=m").returncode == 0
+    assert release.command("rollout", "next", "--steps=30,60", "--hold=1h", "--no-wait").returncode == 0
+    release.wait_for(
+        lambda: (
+            kept()[1]["next"] == (0.3, "watching") and release.status()["models"]["m"]["pools"]["decode"]["ready"] == 2
+        )
+    )
+    before, url, answer = kept(), release.url("gateway"), Answer()
+
+    with ThreadPoolExecutor() as threads, load(url, 2, 100, 50) as outcomes:
+        stream = threads.submit(ask, url, "hello", 4000, into=answer)
+        release.wait_for(lambda: answer.text)
+        release.install(values, "--wait")
+        assert not stream.done()
+        release.wait_until_serving()
+        release.wait_for(lambda: not first_pods(), 240)
+        assert stream.result().usage["completion_tokens"] == 4000
+    assert not errors(outcomes)
+    assert kept() == before and not release.status()["problems"]
