@@ -63,7 +63,7 @@ class Controller(Section):
     tolerations: list[Native] = Field(default_factory=list)
     """As in a Pod."""
     pod: Patched = Field(default_factory=Patched)
-    """Also for the gate's pod and that of `helm test`."""
+    """The gate's pod and that of `helm test` get it too, without its probes, spreading and further containers."""
     token_secret: str | None = None
     """An existing Secret with the control API's token under `token`. The chart makes one if absent."""
     tls_secret: str | None = None

@@ -12,6 +12,8 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.cluster
 PATCHES = [
+    {"metadata": {"labels": {"env": "prod"}}, "spec": {"nodeSelector": {"env": "prod"}}},
+    {"spec": {"securityContext": {"runAsUser": 1_000_680_000}}},
     {"metadata": {"labels": {"team": "search"}}, "spec": {"serviceAccountName": "models", "schedulerName": "kai"}},
     {"spec": {"securityContext": {"runAsUser": None, "runAsGroup": None, "fsGroup": 0}}},
     {"spec": {"securityContext": {"$patch": "replace", "runAsNonRoot": True}, "tolerations": [{"operator": "Exists"}]}},
@@ -87,6 +89,17 @@ def test_the_chart_and_the_controller_merge_a_patch_as_kubectl_does(plane, tmp_p
             != in_any_order(plain[component]["spec"])
         )
         assert ours[component]["metadata"]["labels"].get("team") == theirs["metadata"]["labels"].get("team")
+
+
+def test_a_patch_of_what_only_the_controllers_have_leaves_the_charts_other_pods_valid(plane, tmp_path):
+    spread = {"topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    main = {"name": "main", "livenessProbe": {"failureThreshold": 9}, "resources": {"limits": {"cpu": 1}}}
+    patch = {"spec": {"topologySpreadConstraints": [spread], "containers": [{"name": "log", "image": "x"}, main]}}
+    pods = templates(all_objects(plane, patched(tmp_path, patch)))
+    for name, containers in (("controller", 2), ("gate", 1), ("verify", 1)):
+        assert (answer := admission(plane, pods[name])).status_code == 201, answer.text
+        assert len(pods[name]["spec"]["containers"]) == containers
+        assert pods[name]["spec"]["containers"][0]["resources"]["limits"]["cpu"] == 1
 
 
 def test_every_pod_passes_restricted_with_the_containers_that_a_patch_adds(plane, tmp_path):

@@ -1,16 +1,24 @@
 {{/*
 A pod of the controller's image, as JSON. Takes `root`, `own` (its template's own part), `selector` (labels that no patch
-may change) and `alone` (leave out the patch's further containers).
+may change) and `alone` (leave out what the patch can only mean for the controllers themselves).
 */}}
 {{- define "trimtab.pod" -}}
 {{- $rules := .root.Files.Get "merge-rules.yaml" | fromYaml }}
 {{- $pod := include "trimtab.commonPod" .root | fromYaml }}
 {{- $patch := deepCopy ((.root.Values.kubernetes.controller.pod).patch | default dict) }}
+{{- if and .alone $patch.spec }}
+  {{- $_ := unset $patch.spec "topologySpreadConstraints" }}
+  {{- $_ := unset ($patch.spec.affinity | default dict) "podAntiAffinity" }}
+  {{- $main := list }}
+  {{- range $patch.spec.containers }}
+    {{- if eq (toString .name) "main" }}
+      {{- $main = list (pick . "name" "image" "imagePullPolicy" "env" "envFrom" "resources" "securityContext" "volumeMounts") }}
+    {{- end }}
+  {{- end }}
+  {{- $_ := set $patch.spec "containers" $main }}
+{{- end }}
 {{- range list .own $patch }}
   {{- include "trimtab.merge" (dict "base" $pod "patch" . "rules" $rules) }}
-{{- end }}
-{{- if .alone }}
-  {{- $_ := set $pod.spec "containers" (list (first $pod.spec.containers)) }}
 {{- end }}
 {{- range concat $pod.spec.containers ($pod.spec.initContainers | default list) }}
   {{- $own := .securityContext | default dict }}
@@ -57,7 +65,7 @@ spec:
     {{- $into := ternary $old (dict) (and (kindIs "map" $old) (ne (get $value "$patch") "replace")) }}
     {{- include "trimtab.merge" (dict "base" $into "patch" $value "rules" $.rules) }}
     {{- $_ := set $.base $key $into }}
-  {{- else if hasKey $.rules.keys $key }}
+  {{- else if and (hasKey $.rules.keys $key) (kindIs "slice" $value) }}
     {{- include "trimtab.mergeList" (dict "base" $.base "name" $key "patch" $value "rules" $.rules) }}
   {{- else }}
     {{- $_ := set $.base $key $value }}

@@ -9,7 +9,7 @@ from functools import partial
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.kubernetes import names
-from orchestrator.backends.kubernetes.api import CONFLICT, Api, ApiError
+from orchestrator.backends.kubernetes.api import CONFLICT, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.commits import CommitFinder
 from orchestrator.backends.kubernetes.events import Events
@@ -157,7 +157,7 @@ class KubernetesBackend:
             try:
                 write()
             except ApiError as error:
-                if error.status != CONFLICT:
+                if error.status not in (NOT_FOUND, CONFLICT):  # for which the cache was behind
                     self._of_last_pass[about] = f"{about} cannot be written: {error}"
 
     def _wear_the_leaders_label(self) -> None:

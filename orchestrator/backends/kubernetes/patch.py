@@ -29,10 +29,10 @@ def merged(base: Any, patch: Native) -> Native:
             raise ValueError(f"{key}: the only directives are `$patch: delete` and `$patch: replace`")
         if value is None or (isinstance(value, dict) and value.get(_DIRECTIVE) == "delete"):
             result.pop(key, None)
-        elif isinstance(value, dict) and key not in MERGE_KEYS:
-            result[key] = merged(result.get(key), value)
+        elif key in MERGE_KEYS and list in (type(value), type(result.get(key))):  # a label, too, can be called `env`
+            result[key] = _merged_list(key, result.get(key, []), value)
         else:
-            result[key] = _merged_list(key, result.get(key, []), value) if key in MERGE_KEYS else value
+            result[key] = merged(result.get(key), value) if isinstance(value, dict) else value
     return result
 
 
