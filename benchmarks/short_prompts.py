@@ -12,7 +12,9 @@ from tests.support.deployment import running
 from tests.support.floods import FLOODS, flood, prompts_per_s, replayed
 from tests.support.specs import linear_profile, write_spec
 
-QUEUES = {"default": {}, "none": {"queue": "none"}}
+REQUESTS = 3000
+# With room for all, since the simulator cannot refuse a request.
+QUEUES = {"default": {"maxWaiting": REQUESTS}, "none": {"queue": "none"}}
 
 
 def show(label, runs):
@@ -25,7 +27,9 @@ def show(label, runs):
 
 def simulated(folder):
     for label, shape in FLOODS.items():
-        show(f"simulated, {label}", {name: replayed(folder, shape, router, 3000) for name, router in QUEUES.items()})
+        show(
+            f"simulated, {label}", {name: replayed(folder, shape, router, REQUESTS) for name, router in QUEUES.items()}
+        )
 
 
 def mock(folder):

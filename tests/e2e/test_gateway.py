@@ -79,7 +79,8 @@ def test_a_client_cannot_choose_its_worker(up):
 
 def test_a_client_that_hangs_up_frees_its_worker(up):
     def running_requests():
-        return sum(metric(up.port_url(worker), RUNNING_REQUESTS) for worker in up.workers("other-1-aggregated"))
+        workers = [name for name in up.workers("aggregated") if name.startswith("other-")]
+        return sum(metric(up.port_url(worker), RUNNING_REQUESTS) for worker in workers)
 
     body = {
         "model": "other",
