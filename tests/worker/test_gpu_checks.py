@@ -12,6 +12,7 @@ from orchestrator.backends.kubernetes.pods import worker_pod
 from orchestrator.launch.worker import worker_command
 from orchestrator.pools import Role
 from orchestrator.spec.kubernetes import Kubernetes
+from orchestrator.spec.model import Spec
 from orchestrator.worker.gpu.caches import COMPILE_CACHE
 from orchestrator.worker.gpu.checks import SKIP_CHECKS, uses_gpus
 from orchestrator.worker.gpu.versions import TESTED
@@ -135,7 +136,10 @@ def test_only_the_gpu_engines_workers_check_themselves(tmp_path, kind):
 def test_a_pod_keeps_its_compile_cache_with_its_models_unless_the_spec_names_a_folder(tmp_path):
     def container(**keys):
         settings = Kubernetes.model_validate({"modelCache": {"claim": "kept"}})
-        pod = worker_pod(Release("r", "n"), site_for(tmp_path, **keys), Role.DECODE, settings)["spec"]
+        site = site_for(tmp_path, **keys)
+        pod = worker_pod(Release("r", "n"), site, Role.DECODE, Spec(models={"m": site.model}, kubernetes=settings))[
+            "spec"
+        ]
         (volume,) = [volume["name"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume]
         (main,) = pod["containers"]
         (mount,) = [mount["mountPath"] for mount in main["volumeMounts"] if mount["name"] == volume]

@@ -45,7 +45,7 @@ def test_a_missing_cxx_is_named(tmp_path):
 
 def test_up_shows_why_its_worker_cannot_start(tmp_path):
     machine = fake_gpus(tmp_path, 1) | fake_driver(tmp_path, version=12_080) | {COMPILE_CACHE: str(tmp_path)}
-    spec = write_spec(tmp_path, source=offline_model(tmp_path), pools={"aggregated": {"memory": "3Gi"}})
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), pools={"aggregated": {}})
     run = trimtab("up", spec, "--port=0", f"--logs={tmp_path}", env=machine | {SKIP_CHECKS: "compiler,extensions"})
     assert run.returncode == 1
     assert "cannot start: error: driver: the driver runs CUDA 12.8, and the engine needs 13." in run.stderr
