@@ -120,7 +120,9 @@ if __name__ == "__main__":
     programs = cluster_programs()
     with tempfile.TemporaryDirectory() as folder, cluster_network():
         plane, values = ControlPlane(programs, Path(folder)), Path(folder, "values.json")
-        values.write_text(json.dumps({"models": {"m": model_section(pools={"prefill": size, "decode": size})}}))
+        # A folder, since a new revision would wait for the hub, which this network does not reach.
+        model = model_section(source="/models/m", pools={"prefill": size, "decode": size})
+        values.write_text(json.dumps({"models": {"m": model}}))
         try:
             plane.start()
             plane.helm("install", "r", "helm/trimtab", "-f", values).check_returncode()
