@@ -15,7 +15,7 @@ from orchestrator.backends.kubernetes.commits import CommitFinder
 from orchestrator.backends.kubernetes.events import Events
 from orchestrator.backends.kubernetes.lease import Lease
 from orchestrator.backends.kubernetes.objects import DesiredState, model_objects
-from orchestrator.backends.kubernetes.parts import bare_object
+from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
 from orchestrator.backends.kubernetes.phase import Phase, given_up_for, phase_of
 from orchestrator.backends.kubernetes.pools import DELETION_COST, least_busy, serving_of
 from orchestrator.backends.kubernetes.problems import problems_of
@@ -177,7 +177,7 @@ class KubernetesBackend:
         blank = bare_object(
             self._release, api_version, kind, self._release.own(suffix), common | self._release.labels()
         )
-        return blank | {"metadata": blank["metadata"] | {"ownerReferences": owners}}
+        return with_metadata(blank, ownerReferences=owners)
 
     def _leads(self) -> bool:
         return self.lease.is_held

@@ -13,8 +13,7 @@ def deployment(release: Release, name: str, labels: dict[str, str], template: Na
         "revisionHistoryLimit": 1,
         "selector": {"matchLabels": labels},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
-        "template": template
-        | {"metadata": template["metadata"] | {"labels": template["metadata"].get("labels", {}) | labels}},
+        "template": with_metadata(template, labels=template["metadata"].get("labels", {}) | labels),
     }
     return bare_object(release, "apps/v1", "Deployment", name, labels) | {"spec": spec}
 
@@ -30,7 +29,11 @@ def disruption_budget(release: Release, name: str, labels: dict[str, str]) -> Na
 
 
 def labelled(body: Native, common: Mapping[str, str]) -> Native:
-    return body | {"metadata": body["metadata"] | {"labels": {**common, **body["metadata"]["labels"]}}}
+    return with_metadata(body, labels={**common, **body["metadata"]["labels"]})
+
+
+def with_metadata(body: Native, **metadata: object) -> Native:
+    return body | {"metadata": body["metadata"] | metadata}
 
 
 def bare_object(release: Release, api_version: str, kind: str, name: str, labels: dict[str, str]) -> Native:

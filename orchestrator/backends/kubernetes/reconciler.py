@@ -15,6 +15,7 @@ from typing import Any
 from orchestrator.backends.kubernetes.api import CONFLICT, INVALID, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.events import Events
+from orchestrator.backends.kubernetes.parts import with_metadata
 from orchestrator.spec.kubernetes import Native
 
 Key = tuple[str, str]  # kind and name
@@ -62,7 +63,9 @@ class Reconciler:
         """What is ours and not among `bodies` is deleted."""
         if not (owners := self._cache.owners()):  # the release is being uninstalled
             return
-        desired = {(body["kind"], body["metadata"]["name"]): _with(body, ownerReferences=owners) for body in bodies}
+        desired = {
+            (body["kind"], body["metadata"]["name"]): with_metadata(body, ownerReferences=owners) for body in bodies
+        }
         observed = {
             (kind, name): seen
             for kind, informer in self._cache.reconciled.items()
@@ -102,7 +105,7 @@ class Reconciler:
     def _apply(self, key: Key, body: Native, seen: Native | None) -> None:
         if seen and not seen["is_ours"]:
             raise ApiError("someone else's has this name, and is left alone. Remove it, or rename the model")
-        guarded = _with(body, uid=seen["uid"]) if seen else _with(body, resourceVersion=_OF_NO_OBJECT)
+        guarded = with_metadata(body, uid=seen["uid"]) if seen else with_metadata(body, resourceVersion=_OF_NO_OBJECT)
         try:
             answer = self._api.apply(guarded)
         except ApiError as error:
@@ -116,10 +119,6 @@ class Reconciler:
         if before and (drift := _drift(before, seen, now)):
             logging.warning(message := f"Someone {drift} the {key[0]} {key[1]}, which is undone")
             self._events.record("DriftUndone", message, is_warning=True)
-
-
-def _with(body: Native, **metadata: Any) -> Native:
-    return body | {"metadata": body["metadata"] | metadata}
 
 
 def _content(seen: Native, body: Native) -> Native:

@@ -5,6 +5,7 @@ import logging
 from orchestrator.backends.kubernetes.api import INVALID, TOO_MANY, Api, ApiError
 from orchestrator.backends.kubernetes.names import Release, digest
 from orchestrator.backends.kubernetes.objects import DesiredState, desired_state
+from orchestrator.backends.kubernetes.parts import with_metadata
 from orchestrator.errors import InputError
 from orchestrator.spec.document import parse_document
 from orchestrator.spec.kubernetes import Native
@@ -51,7 +52,7 @@ class Specs:
         name = body["metadata"]["name"]
         alias = f"dry-run-{digest(name, 16)}"
         try:
-            self._api.apply(body | {"metadata": body["metadata"] | {"name": alias}}, dry_run=True)
+            self._api.apply(with_metadata(body, name=alias), dry_run=True)
         except ApiError as error:
             # A field that does not exist gets 500, like a failure of the server itself.
             if error.status in (400, INVALID) or (error.status == 500 and "typed patch object" in str(error)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.backends.kubernetes.deadline import ATTEMPT, as_annotations, attempt_of, next_attempt
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
 from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
-from orchestrator.backends.kubernetes.parts import bare_object
+from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
 from orchestrator.backends.kubernetes.problems import problems_of
 from orchestrator.backends.kubernetes.revisions import COMMITS, GPUS, WANTED, Revision, Running, is_in_use
 from orchestrator.backends.kubernetes.upgrade import ReplicaPlan, RevisionState, next_step, retire, roll_back
@@ -79,8 +79,8 @@ class Workloads:
                 annotations |= {GPUS: str(state.gpus[component]), WANTED: str(state.wanted[component])}
             elif component == FRONTEND:
                 annotations |= notes or {}
-            metadata, spec = {"annotations": annotations}, {"replicas": sizes.get(component, 0)}
-            self.bodies.append(body | {"metadata": body["metadata"] | metadata, "spec": body["spec"] | spec})
+            spec = body["spec"] | {"replicas": sizes.get(component, 0)}
+            self.bodies.append(with_metadata(body, annotations=annotations) | {"spec": spec})
 
     def _bodies_of(self, revision: Revision) -> dict[str, Native]:
         """The spec that made an old revision is gone, so its desired state is what it has been."""
