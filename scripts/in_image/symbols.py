@@ -11,6 +11,7 @@ from pathlib import Path
 
 import nixl  # noqa: F401  # its plug-ins expect its libraries to be loaded
 import torch
+import tvm_ffi  # noqa: F401  # FlashInfer loads its kernels through it, and they expect its symbols
 from trimtab_worker.gpu.toolkit import DRIVER, build_stub, package_folder
 
 # The only symbols that may come from outside the image.
