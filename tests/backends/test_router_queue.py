@@ -24,3 +24,12 @@ def test_a_short_prompt_still_passes_long_ones_that_wait(tmp_path):
     with replay_of(load_subject(spec, None), requests, tmp_path) as replay:
         order = sorted(replay.run()[0], key=lambda outcome: outcome.due_s + outcome.ttft_s)
     assert [outcome.input_tokens for outcome in order].index(200) <= 2
+
+
+def test_a_long_prompt_is_not_starved_by_more_short_ones_than_the_pool_can_read(tmp_path):
+    simulated = {"profile": linear_profile(tmp_path, 0.1), "kvBlocks": 2000}
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), simulated=simulated)
+    requests = sorted([*(Request(index / 20, 500, 2) for index in range(3000)), Request(10.01, 6000, 2)])
+    with replay_of(load_subject(spec, None), requests, tmp_path) as replay:
+        (long,) = (outcome for outcome in replay.run()[0] if outcome.input_tokens == 6000)
+    assert long.ttft_s < 20 * 2
