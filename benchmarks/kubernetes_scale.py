@@ -21,6 +21,7 @@ from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.probes import Probes
 from orchestrator.control.loop import Controller
+from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Traffic
 from orchestrator.signals.workers import serving_steps
@@ -70,7 +71,7 @@ async def started(plane, session):
         "me",
         Probes(session),
     )
-    controller = Controller(backend, MadeUpSignals())
+    controller = Controller(backend, MadeUpSignals(), Waker(None))
 
     async def tick():
         backend.lease.contend()

@@ -65,3 +65,4 @@ class Serving:
     workers: dict[Role, list[Worker]]  # the ready ones
     served_names: list[str]  # under which its frontends count requests
     batch_frontends: list[str]
+    first_startup_s: float | None = None  # of the workers that started before any controller did

@@ -8,6 +8,9 @@ from urllib.parse import urlsplit
 Config = dict[str, Any]
 METADATA, ROUTES = "trimtab", "routes"
 AUTH, LIMIT, BUFFER, PARSE = "api_key_auth", "local_ratelimit", "buffer", "json_to_metadata"
+HOLD = "ext_authz"
+MAX_WAKE_S = 600
+_MAX_HELD = 10_000
 _FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
@@ -22,16 +25,15 @@ def socket_address(host: str, port: int) -> Config:
     return {"socket_address": {"address": host, "port_value": port}}
 
 
+def _controller(token: str | None) -> Config:
+    credentials = {"initial_metadata": [{"key": "authorization", "value": f"Bearer {token}"}]} if token else {}
+    return {"envoy_grpc": {"cluster_name": "controller"}, **credentials}
+
+
 def bootstrap(controller: Config, token: str | None, admin_port: int | None) -> Config:
     """Envoy's admin API shows the keys, so it is on loopback, and only where loopback is Envoy's alone."""
-    service: Config = {
-        "envoy_grpc": {
-            "cluster_name": "controller",
-            "retry_policy": {"retry_back_off": {"base_interval": "0.2s", "max_interval": "2s"}},
-        }
-    }
-    if token:
-        service["initial_metadata"] = [{"key": "authorization", "value": f"Bearer {token}"}]
+    service = _controller(token)
+    service["envoy_grpc"]["retry_policy"] = {"retry_back_off": {"base_interval": "0.2s", "max_interval": "2s"}}
     keepalive = {"connection_keepalive": {"interval": "30s", "timeout": "10s"}}
     options = {
         "@type": f"type.googleapis.com/{_HTTP_OPTIONS}",
@@ -42,6 +44,7 @@ def bootstrap(controller: Config, token: str | None, admin_port: int | None) -> 
         "type": "STATIC" if "pipe" in controller else "STRICT_DNS",
         "typed_extension_protocol_options": {_HTTP_OPTIONS: options},
         "load_assignment": _assignment("controller", [controller]),
+        "circuit_breakers": {"thresholds": [dict.fromkeys(("max_pending_requests", "max_requests"), _MAX_HELD)]},
     }
     return {
         "node": {"id": "gateway", "cluster": "trimtab"},
@@ -55,7 +58,7 @@ def bootstrap(controller: Config, token: str | None, admin_port: int | None) -> 
     }
 
 
-def listener(host: str, port: int) -> Config:
+def listener(host: str, port: int, token: str | None = None) -> Config:
     """A change to it would cut streams, so all that can change is in the routes."""
     rules = {
         "rules": [{"selectors": [{"key": "model"}], "on_present": {"metadata_namespace": METADATA, "key": "model"}}],
@@ -68,6 +71,14 @@ def listener(host: str, port: int) -> Config:
         BUFFER: filter_config(BUFFER, "Buffer", max_request_bytes=1),
         PARSE: filter_config(PARSE, "JsonToMetadata", request_rules=rules),
         "lua": filter_config("lua", "Lua", default_source_code={"inline_string": _OPENAI_API}),
+        # Serving outlives the controller: without it, a request goes on, and finds the model up or gets a 503.
+        HOLD: filter_config(
+            HOLD,
+            "ExtAuthz",
+            grpc_service=_controller(token) | {"timeout": f"{MAX_WAKE_S + 10}s"},
+            failure_mode_allow=True,
+            allowed_headers={"patterns": [{"exact": ":path"}]},
+        ),
         "router": filter_config("router", "Router", suppress_envoy_headers=True),
     }
     manager = {

@@ -90,6 +90,7 @@ function envoy_on_response(handle)
     handle:headers():replace(":status", "503")
     handle:headers():replace("content-type", "application/json")
   end
+  if status == 503 and not handle:headers():get("retry-after") then handle:headers():add("retry-after", "1") end
   if text:sub(1, 11) == '{"message":' then
     local kind = status < 500 and "invalid_request_error" or "server_error"
     text = text:gsub(',"type":"[^"]*"', ',"type":"' .. kind .. '","param":null', 1)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from router.gateway import AUTH, BUFFER, LIMIT, METADATA, PARSE, ROUTES, Config, filter_config
+from router.gateway import AUTH, BUFFER, HOLD, LIMIT, METADATA, PARSE, ROUTES, Config, filter_config
 
 MODEL_HEADER, VARIANT_HEADER = "x-model", "x-variant"
 _CLIENT_HEADER = "x-trimtab-client"
@@ -29,18 +29,24 @@ def batch_cluster(variant: str) -> str:
 
 
 def routes(
-    shares: Mapping[str, Mapping[str, float]], live_targets: Mapping[str, tuple[float, float]], access: Access
+    shares: Mapping[str, Mapping[str, float]],
+    live_targets: Mapping[str, tuple[float, float]],
+    access: Access,
+    idle: Mapping[str, float] | None = None,
 ) -> Config:
-    """`shares` has each public name's variants. `live_targets` has TTFT and ITL for those with a batch frontend."""
+    """`shares` has each public name's variants. `live_targets` has TTFT and ITL for those with a batch frontend.
+
+    The controller is asked about each request for an `idle` variant, and may hold it for that many seconds.
+    """
 
     def forward(match: Config, variants: Mapping[str, float]) -> Iterator[Config]:
         if targets := [live_targets[name] for name in variants if name in live_targets]:
             is_batch = {"headers": [*match.get("headers", ()), {"name": "x-batch", "present_match": True}]}
-            route = _forward(match | is_batch, variants, access)
+            route = _forward(match | is_batch, variants, access, idle or {})
             for cluster in route["route"]["weighted_clusters"]["clusters"]:
                 cluster["name"] = batch_cluster(cluster["name"]) if cluster["name"] in live_targets else cluster["name"]
             yield route | {"response_headers_to_add": [_header("x-live-targets", json.dumps(min(targets)))]}
-        yield _forward(match, variants, access)
+        yield _forward(match, variants, access, idle or {})
 
     listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": "trimtab"} for name in shares}
     reading = [{"name": ":method", "string_match": {"exact": "GET"}}]
@@ -82,11 +88,12 @@ def _answer(match: Config, status: int, body: str) -> Config:
     return answer | {"response_headers_to_add": [_header("content-type", "application/json")]}
 
 
-def _forward(match: Config, variants: Mapping[str, float], access: Access) -> Config:
+def _forward(match: Config, variants: Mapping[str, float], access: Access, idle: Mapping[str, float]) -> Config:
     weights = {name: math.floor(share * _TOTAL_WEIGHT + 1e-6) for name, share in variants.items()}
     weights[max(weights, key=weights.__getitem__)] += _TOTAL_WEIGHT - sum(weights.values())
     clusters = [
         {"name": name, "weight": weight, "response_headers_to_add": [_header(VARIANT_HEADER, name)]}
+        | ({"typed_per_filter_config": {HOLD: _held(name, idle[name])}} if name in idle else {})
         for name, weight in weights.items()
     ]
     action = {
@@ -100,6 +107,11 @@ def _forward(match: Config, variants: Mapping[str, float], access: Access) -> Co
     return {"match": match, "route": action, "request_headers_to_add": salt}
 
 
+def _held(variant: str, timeout_s: float) -> Config:
+    about = {"model": variant, "timeout_s": str(timeout_s)}
+    return filter_config(HOLD, "ExtAuthzPerRoute", check_settings={"context_extensions": about})
+
+
 def _header(name: str, value: str) -> Config:
     return {"header": {"key": name, "value": value}, "append_action": "OVERWRITE_IF_EXISTS_OR_ADD"}
 
@@ -108,6 +120,7 @@ def _guards(access: Access) -> Config:
     guards = {
         BUFFER: filter_config(BUFFER, "BufferPerRoute", buffer={"max_request_bytes": access.most_body_bytes}),
         AUTH: _OFF,
+        HOLD: filter_config(HOLD, "ExtAuthzPerRoute", disabled=True),
     }
     if access.keys is not None:
         guards[AUTH] = filter_config(

@@ -27,7 +27,12 @@ class Backend(Protocol):
         """Start or drain workers towards the desired sizes. Returns without waiting for them."""
 
     async def store(self, state: str) -> None:
+        """Keep the overrides, which `look` gives back."""
+
+    async def remember(self, name: str, text: str) -> None:
         """Keep this for the next controller."""
+
+    async def recall(self, name: str) -> str | None: ...
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         """Tell the people who watch the deployment."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from urllib.parse import quote
 
 import aiohttp
 
@@ -19,6 +20,11 @@ class Probes:
         """A frontend is healthy without any worker."""
         page = await self._get(f"{url}/v1/models")
         return bool(page and {model["id"] for model in json.loads(page)["data"]} >= set(names))
+
+    async def serves(self, url: str, names: list[str]) -> bool:
+        """Whether a frontend has found a worker of each role."""
+        page = await self._get(f"{url}/v1/models/{quote(names[0])}/ready")
+        return bool(page and json.loads(page)["ready"]) and await self.lists_models(url, names)
 
     async def answers(self, url: str) -> bool:
         try:

@@ -15,8 +15,9 @@ from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, Role
 from orchestrator.report.result import Run
 from orchestrator.report.words import percent
+from orchestrator.scaling.decision import Forecast
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.scaling.timeline import Change, History
+from orchestrator.timeline import Change, History
 from orchestrator.traffic.request import Outcome, Request
 from orchestrator.traffic.score import attainment, holds
 
@@ -46,6 +47,12 @@ class PoolWatch:
         if not changes or changes[-1].desired != desired:
             changes.append(Change(time_s, desired, decisions[-1]["text"] if changes and decisions else "initial sizes"))
         self.history.ready.append((time_s, {key: pools[key.role]["ready"] for key in keys}))
+        for key in keys:
+            if "load" in (pool := pools[key.role]):
+                told = Forecast(
+                    time_s, pool["load"], pool["startup_s"], pool["load_ahead"], period_s=pool.get("period_s")
+                )
+                self.history.forecasts.append((time_s, key, told))
 
 
 class BenchSession:

@@ -1,5 +1,6 @@
 """`trimtab simulate`."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +15,18 @@ def simulate(
     out: Out = Path("trimtab-simulate"),
     model: ModelChoice = None,
     rate_scale: RateScale = 1.0,
+    start: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%dT%H:%M%z", "%Y-%m-%dT%H:%M:%S%z"],
+            metavar="TIME",
+            help="When the trace begins, for `schedule`, like 2027-03-01T08:00+01:00. Its own date if it has one.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Replay a trace under the autoscaler, in virtual time."""
-    from orchestrator.backends.replay.replay import Autoscaler, replay_of
+    from orchestrator.backends.replay.replay import USUAL_START, Autoscaler, replay_of
     from orchestrator.backends.replay.subject import load_subject
     from orchestrator.cli.outcome import publish
     from orchestrator.cli.terminal import progress_bar
@@ -26,13 +35,17 @@ def simulate(
 
     subject = load_subject(spec, model)
     recorded = read_trace(trace, rate_scale)
+    start = start or (datetime.fromtimestamp(recorded.start_s, UTC) if recorded.start_s else USUAL_START)
+    notes = subject.notes + recorded.notes()
+    if subject.model.schedule:
+        notes.append(f"for the schedule, the trace begins on {start:%A %Y-%m-%d at %H:%M %Z}; --start moves it")
     make_folder(out)
     with (
         replay_of(subject, recorded.requests, out) as replay,
         progress_bar(f"Replaying {len(recorded.requests):,} requests", recorded.requests[-1].due_s) as advance,
     ):
-        autoscaler = Autoscaler(subject.goal, replay.cluster.sizes, advance)
+        autoscaler = Autoscaler(subject.goal, replay.cluster.sizes, advance, start.timestamp())
         outcomes, gpu_hours = replay.run(autoscaler)
-    run = Run("simulated", subject.targets, outcomes, gpu_hours, autoscaler.history, subject.notes + recorded.notes())
+    run = Run("simulated", subject.targets, outcomes, gpu_hours, autoscaler.history, notes)
     extra = {"router": replay.cluster.router, "trace": {"rate_scale": rate_scale, **recorded.irregular}}
     publish(run, f"{subject.name} under {trace.name}", out, as_json=as_json, **extra)

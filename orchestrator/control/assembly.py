@@ -3,15 +3,17 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 import aiohttp
 from dynamo.runtime import DistributedRuntime
 
 from orchestrator.backends.base import Backend
-from orchestrator.control.api.server import Listener, serve_api
+from orchestrator.backends.probes import Probes
+from orchestrator.control.api.server import GatewayPlace, Listener, serve_api
 from orchestrator.control.api.service import ControlService
-from orchestrator.control.loop import Controller, FeedGateway
+from orchestrator.control.loop import Controller
+from orchestrator.control.waking import Waker
 from orchestrator.signals.live import LiveSignals
 
 _SCRAPE_TIMEOUT_S = 3
@@ -19,14 +21,20 @@ _SCRAPE_TIMEOUT_S = 3
 
 @asynccontextmanager
 async def controller_of(
-    backend: Backend, listener: Listener, feed_gateway: FeedGateway | None
+    backend: Backend, listener: Listener, gateway: GatewayPlace | None
 ) -> AsyncIterator[Controller]:
     runtime = DistributedRuntime(asyncio.get_running_loop(), os.environ["DYN_DISCOVERY_BACKEND"], "tcp")
     try:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_SCRAPE_TIMEOUT_S)) as session:
-            with closing(LiveSignals(runtime, session)) as signals:
-                controller = Controller(backend, signals, feed_gateway)
-                async with serve_api(ControlService(controller, session), listener):
-                    yield controller
+        async with AsyncExitStack() as stack:
+            timeout = aiohttp.ClientTimeout(total=_SCRAPE_TIMEOUT_S)
+            session = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
+            waker, feed = Waker(Probes(session).serves), None
+            if gateway:
+                from orchestrator.control.gateway import serve_gateway  # Envoy's types take a second to load
+
+                feed = await stack.enter_async_context(serve_gateway(gateway, waker))
+            controller = Controller(backend, stack.enter_context(closing(LiveSignals(runtime, session))), waker, feed)
+            await stack.enter_async_context(serve_api(ControlService(controller, session), listener))
+            yield controller
     finally:
         runtime.shutdown()

@@ -1,19 +1,45 @@
 """Keeps the gateway's configuration in step with the spec, the frontends, the keys and the weights."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import grpc
+from envoy.service.auth.v3 import external_auth_pb2_grpc
+from envoy.service.discovery.v3 import ads_pb2_grpc
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.control import xds
+from orchestrator.control.admission import Admission
+from orchestrator.control.api.server import GatewayPlace, TokenCheck
 from orchestrator.control.keys import read_keys
+from orchestrator.control.loop import FeedGateway
+from orchestrator.control.waking import Waker
 from orchestrator.errors import InputError
 from router import gateway
 from router.routes import Access, batch_cluster, routes
 
 
+@asynccontextmanager
+async def serve_gateway(place: GatewayPlace, waker: Waker) -> AsyncIterator[FeedGateway]:
+    """The configuration holds the API keys, so it needs either a token or a socket that only we can open."""
+    assert place.token or place.discovery.startswith("unix:")
+    options = [("grpc.http2.min_ping_interval_without_data_ms", 10_000)]
+    server = grpc.aio.server(interceptors=[TokenCheck(place.token)] if place.token else [], options=options)
+    discovery = xds.Discovery()
+    ads_pb2_grpc.add_AggregatedDiscoveryServiceServicer_to_server(discovery, server)
+    external_auth_pb2_grpc.add_AuthorizationServicer_to_server(Admission(waker), server)
+    server.add_insecure_port(place.discovery)
+    await server.start()
+    try:
+        yield GatewayFeed(discovery, place, waker).update
+    finally:
+        await server.stop(0)
+
+
 class GatewayFeed:
-    def __init__(self, discovery: xds.Discovery, host: str, port: int, keys: Path | None) -> None:
-        self._discovery, self._listener, self._keys_path = discovery, gateway.listener(host, port), keys
+    def __init__(self, discovery: xds.Discovery, place: GatewayPlace, waker: Waker) -> None:
+        self._discovery, self._keys_path, self._waker = discovery, place.keys, waker
+        self._listener = gateway.listener(place.host, place.port, place.token)
         self._keys: Mapping[str, str] | None = None
 
     def update(self, observed: ObservedState, shares: Mapping[str, Mapping[str, float]]) -> str | None:
@@ -39,12 +65,13 @@ class GatewayFeed:
         frontends = {name: serving.frontends for name, serving in observed.fleet.items()}
         frontends |= {batch_cluster(name): observed.fleet[name].batch_frontends for name in live_targets}
         adapters = {adapter: variants for name, variants in shares.items() for adapter in models[name].adapters}
+        idle = {n: m.wake_timeout for n, m in models.items() if m.scales_to_zero and n not in self._waker.in_use}
         self._discovery.publish(
             {
                 xds.CLUSTERS: [gateway.cluster(name) for name in frontends],
                 xds.ENDPOINTS: gateway.endpoints(frontends),
                 xds.LISTENERS: [self._listener],
-                xds.ROUTES: [routes({**shares, **adapters}, live_targets, access)],
+                xds.ROUTES: [routes({**shares, **adapters}, live_targets, access, idle)],
             }
         )
         return problem or self._discovery.refusal

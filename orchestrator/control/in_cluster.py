@@ -17,11 +17,9 @@ from orchestrator.backends.kubernetes.lease import RENEW_S, Lease
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.pods import HTTP_PORT
 from orchestrator.backends.probes import Probes
-from orchestrator.control.api.server import Listener
+from orchestrator.control.api.server import GatewayPlace, Listener
 from orchestrator.control.assembly import controller_of
-from orchestrator.control.gateway import GatewayFeed
 from orchestrator.control.metrics import serve_metrics
-from orchestrator.control.xds import serve_discovery
 
 CONTROL_PORT, METRICS_PORT = 9000, 9090
 
@@ -42,11 +40,11 @@ async def main(release: Release) -> None:
     ending = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
     keys = os.environ.get("TRIMTAB_KEYS")
-    async with aiohttp.ClientSession() as session, serve_discovery(f"[::]:{XDS_PORT}", listener.token) as discovery:
-        feed = GatewayFeed(discovery, "0.0.0.0", HTTP_PORT, Path(keys) if keys else None)
+    gateway = GatewayPlace(f"[::]:{XDS_PORT}", listener.token, "0.0.0.0", HTTP_PORT, Path(keys) if keys else None)
+    async with aiohttp.ClientSession() as session:
         backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
         async with (
-            controller_of(backend, listener, feed.update) as controller,
+            controller_of(backend, listener, gateway) as controller,
             serve_metrics(controller, backend, METRICS_PORT),
             asyncio.TaskGroup() as tasks,
         ):

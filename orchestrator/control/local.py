@@ -4,13 +4,14 @@ import asyncio
 import json
 import logging
 import os
+import signal
 import sys
-from contextlib import AsyncExitStack
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator.backends.local.api import connect
-from orchestrator.control.api.server import Listener
+from orchestrator.control.api.server import GatewayPlace, Listener
 from orchestrator.control.assembly import controller_of
 from orchestrator.spec.model import Spec
 
@@ -19,18 +20,18 @@ async def main(settings: dict[str, Any]) -> None:
     listener = Listener(
         settings["host"], settings["port"], os.environ.get("TRIMTAB_TOKEN"), settings["tls"] and Path(settings["tls"])
     )
-    spec, feed = Spec.model_validate_json(settings["spec"]), None
-    async with AsyncExitStack() as stack:
-        backend = await stack.enter_async_context(connect(Path(settings["socket"]), spec))
-        if spec.gateway:
-            from orchestrator.control.gateway import GatewayFeed  # Envoy's types take a second to load
-            from orchestrator.control.xds import serve_discovery
-
-            place = settings["gateway"]
-            discovery = await stack.enter_async_context(serve_discovery(f"unix:{place['xds']}", None))
-            feed = GatewayFeed(discovery, place["host"], place["port"], spec.gateway.keys_file).update
-        controller = await stack.enter_async_context(controller_of(backend, listener, feed))
-        await controller.run()
+    spec, place = Spec.model_validate_json(settings["spec"]), settings["gateway"]
+    gateway = None
+    if spec.gateway:
+        gateway = GatewayPlace(f"unix:{place['xds']}", None, place["host"], place["port"], spec.gateway.keys_file)
+    async with (
+        connect(Path(settings["socket"]), spec) as backend,
+        controller_of(backend, listener, gateway) as controller,
+    ):
+        running = asyncio.create_task(controller.run())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+        with suppress(asyncio.CancelledError):
+            await running
 
 
 if __name__ == "__main__":

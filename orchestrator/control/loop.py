@@ -8,21 +8,24 @@ from dataclasses import replace
 from typing import Protocol
 
 from orchestrator.backends.base import Backend, ObservedState
+from orchestrator.control.checkpoints import Checkpoints
 from orchestrator.control.overrides import Overrides
 from orchestrator.control.rollout.progress import Progress
 from orchestrator.control.rollout.shares import shares_of, still_valid
 from orchestrator.control.rollout.steps import with_floors
 from orchestrator.control.slis import Slis
+from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, Serving, WorkerCounts
-from orchestrator.scaling.decision import Decision, PoolDecision, Reason
+from orchestrator.scaling.decision import Decision, Reason
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, Observation
 from orchestrator.scaling.policy import Policy
-from orchestrator.scaling.timeline import EventRecorder
 from orchestrator.spec.goal import goal_of
 from orchestrator.spec.model import Spec
+from orchestrator.timeline import EventRecorder
 
+_SAVES_PER_TICK = 3
 FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]]], str | None]
 
 
@@ -39,7 +42,12 @@ class Clock(Protocol):
 
 class Controller:
     def __init__(
-        self, backend: Backend, signals: Signals, feed_gateway: FeedGateway | None = None, clock: Clock = time
+        self,
+        backend: Backend,
+        signals: Signals,
+        waker: Waker,
+        feed_gateway: FeedGateway | None = None,
+        clock: Clock = time,
     ) -> None:
         self.clock = clock
         self.observed: ObservedState | None = None
@@ -51,16 +59,21 @@ class Controller:
         self.recorder = EventRecorder({})  # on the wall clock
         self.failure: str | None = None
         self.ticked_s = self.clock.monotonic()
-        self._backend, self._signals = backend, signals
+        self._backend, self._signals, self._waker = backend, signals, waker
         self._policy = Policy(Goal({}, {}))
+        self._checkpoints = Checkpoints(backend, self._policy, self.recorder.history)
         self._feed_gateway, self._progress = feed_gateway, Progress(self._policy.expected_load)
         self._told: Mapping[str, str] = {}
         self._turn = asyncio.Lock()
 
     async def run(self) -> None:
-        while True:
-            await self.reconcile()
-            await asyncio.sleep(TICK_S - self.clock.monotonic() % TICK_S)
+        try:
+            while True:
+                await self.reconcile()
+                await asyncio.sleep(TICK_S - self.clock.monotonic() % TICK_S)
+        finally:
+            self._checkpoints.hurry(self._policy.state)
+            await self._checkpoints.save(self.clock.monotonic())
 
     async def reconcile(self) -> None:
         try:
@@ -82,14 +95,23 @@ class Controller:
             observed = replace(observed, problems={**observed.problems, "state": str(error)})
         if self._feed_gateway and (problem := self._feed_gateway(observed, self.shares(observed))):
             observed = replace(observed, problems={**observed.problems, "gateway": problem})
+        if observed.is_leader:
+            await self._checkpoints.restore(observed.spec.models, self.clock.monotonic())
+        else:
+            self._checkpoints.forget()
+        if problem := self._checkpoints.problem:
+            observed = replace(observed, problems={**observed.problems, "memory": problem})
         goal = self._goal(observed)
         self._policy.retarget(goal)
         observation = await self._signals.observe(observed.fleet, observed.spec, self.clock.monotonic())
+        # Rates are by the monotonic clock, but schedules and the next controller need the wall clock.
+        observation = self._waker.added_to(replace(observation, time_s=self.clock.time()))
         self.observed, self.observation = observed, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=observed.spec.advisory)
         if not observed.may_shrink:
             self.decision = _without_shrinking(self.decision, self.workers())
+        self._waker.close_emptied(self.decision, observed)
         self.slis = {name: self.slis.get(name) or Slis() for name in observation.models}
         for name, seen in observation.models.items():
             self.slis[name].add(seen, goal.targets[name])
@@ -97,6 +119,8 @@ class Controller:
             await self._backend.resize(self.decision)
             await self._record_events(observed)
             await self._advance_rollouts(observed, goal)
+            await self._waker.open_ready(self.decision, observed, self._policy.state)
+            await self._checkpoints.save(self.clock.monotonic(), _SAVES_PER_TICK)
 
     async def override(self, change: Callable[[Overrides, ObservedState], Overrides], news: str) -> None:
         async with self._turn:
@@ -134,8 +158,11 @@ class Controller:
             await self._backend.announce(str(rollout), is_warning=bool(rollout.reason))
 
     async def _record_events(self, observed: ObservedState) -> None:
-        self.recorder.found({key: counts.desired for key, counts in self.workers().items()})
+        found = {key: counts.desired for key, counts in self.workers().items()}
+        self.recorder.found(found)
         changes, alerts = self.recorder.decided(self.clock.time(), self.decision)
+        if changes or alerts:
+            self._checkpoints.hurry({key.model for key, pool in self.decision.items() if pool.desired != found[key]})
         alerts += [problem for about, problem in observed.problems.items() if self._told.get(about) != problem]
         self._told = observed.problems
         for text in (*changes, *alerts):
@@ -150,7 +177,7 @@ class Controller:
 def _without_shrinking(decision: Decision, workers: Mapping[PoolKey, WorkerCounts]) -> Decision:
     detail = "the routers may not have caught up with the API server"
     return {
-        key: PoolDecision(workers[key].desired, Reason.NO_METRICS, detail)
+        key: replace(pool, desired=workers[key].desired, reason=Reason.NO_METRICS, detail=detail)
         if pool.desired < workers[key].desired
         else pool
         for key, pool in decision.items()

@@ -10,7 +10,7 @@ import msgspec
 from orchestrator.control.rollout.steps import Rollout
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import PoolKey, Role, WorkerCounts
-from orchestrator.scaling.decision import Decision, PoolDecision, Reason
+from orchestrator.scaling.decision import Decision, Reason
 from orchestrator.scaling.goal import Goal
 
 Size = Annotated[int, msgspec.Meta(ge=1)]
@@ -81,12 +81,12 @@ class Overrides:
         for key, advised in advice.items():
             if key in fixed:
                 if advised.reason is not Reason.BUDGET:
-                    decision[key] = PoolDecision(advised.desired, Reason.PINNED)
+                    decision[key] = replace(advised, reason=Reason.PINNED, detail="")
             elif (self.is_paused or is_advisory) and advised.desired != workers[key].desired:
                 reason = Reason.ADVISORY if is_advisory else Reason.PAUSED
-                decision[key] = PoolDecision(
-                    workers[key].desired, reason, f"it would go to {advised.desired}, for {advised}"
-                )
+                size = workers[key].desired or 1  # an empty pool still wakes, or its requests would be lost
+                detail = f"it would go to {advised.desired}, for {advised}"
+                decision[key] = replace(advised, desired=size, reason=reason, detail=detail)
         return decision
 
 

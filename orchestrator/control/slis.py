@@ -5,13 +5,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from orchestrator.pools import Role
-from orchestrator.scaling.averages import Fading, kept
+from orchestrator.scaling.averages import Ewma, kept
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.scaling.misses import itl_misses, ttft_misses
+from orchestrator.scaling.misses import late, slow
 from orchestrator.scaling.observation import ModelObservation
-from orchestrator.scaling.trust import trusted_traffic
+from orchestrator.scaling.tuning import Tuning
 
 _MEMORY_S = 20
+_TUNING = Tuning()
 _STALE_WEIGHT = 0.05  # what one request weighs after a minute
 
 
@@ -28,17 +29,19 @@ class Counts(NamedTuple):
 class Slis:
     def __init__(self) -> None:
         self.counts = Counts()  # since this controller began
-        self._means: dict[str, Fading] = defaultdict(Fading)
+        self._means: dict[str, Ewma] = defaultdict(Ewma)
 
     def add(self, seen: ModelObservation, targets: LatencyTargets) -> None:
-        if not (traffic := trusted_traffic(seen)):
+        if not (traffic := seen.trusted_traffic):
             return
-        steps = next(pool.steps for role, pool in seen.pools.items() if role.decodes)
-        missed = min(
-            ttft_misses(traffic, targets.ttft_s, 0) + itl_misses(traffic, targets.itl_s, steps), traffic.measured
-        )
+        # A frontend's histogram knows the TTFT misses exactly, and bounds those of ITL.
+        share, bound = traffic.ttft_miss_share, 1 if traffic.itl_miss_share is None else traffic.itl_miss_share
+        misses = late(traffic, targets.ttft_s, 0, _TUNING) if share is None else share * traffic.measured
+        is_mean_slow = (traffic.mean_itl_s or 0) > targets.itl_s
+        misses += min(slow(seen, traffic, targets, _TUNING), traffic.measured * max(bound, is_mean_slow))
+        misses = min(misses, traffic.measured)
         self.counts = Counts(
-            *map(operator.add, self.counts, (traffic.arrivals, traffic.measured, missed, traffic.failed))
+            *map(operator.add, self.counts, (traffic.arrivals, traffic.measured, misses, traffic.failed))
         )
         ended = traffic.measured + traffic.failed
         samples = {
@@ -46,10 +49,10 @@ class Slis:
             "ttft_s": (traffic.mean_ttft_s, traffic.measured),
             "itl_s": (traffic.mean_itl_s, max(traffic.measured, 1)),
             "cached_share": (traffic.cached_share, max(traffic.measured, 1)),
-            "attainment_estimate": ((traffic.measured - missed) / ended if ended else None, ended),
+            "attainment_estimate": ((traffic.measured - misses) / ended if ended else None, ended),
         }
         for name, (value, weight) in samples.items():
-            self._means[name].add(value or 0, 0 if value is None else weight, kept(traffic.duration_s, _MEMORY_S))
+            self._means[name] = self._means[name].added(value, weight, kept(traffic.duration_s, _MEMORY_S))
 
     def recent(self) -> dict[str, float]:
         return {name: mean.mean for name, mean in self._means.items() if mean.weight > _STALE_WEIGHT}

@@ -39,6 +39,7 @@ def _model(controller: Controller, observed: ObservedState, name: str) -> messag
     pools = {}
     for role, pool in seen.pools.items():
         key, workers = PoolKey(name, role), pool.workers
+        told = controller.advice[key].forecast
         pools[role.value] = messages.PoolStatus(
             desired=controller.decision[key].desired,
             advised=controller.advice[key].desired,
@@ -51,6 +52,11 @@ def _model(controller: Controller, observed: ObservedState, name: str) -> messag
             reason=controller.decision[key].reason,
             detail=controller.decision[key].detail,
             pin=_pin(pins[key]) if key in pins else None,
+            load=told.load if told else None,
+            load_foretold=controller.recorder.history.foretold(key, controller.clock.time()) if told else None,
+            load_ahead=told.expected if told else None,
+            startup_s=told.ahead_s if told else None,
+            period_s=told.period_s if told else None,
         )
     return messages.ModelStatus(
         engine=model.engine.kind,

@@ -6,14 +6,12 @@ import importlib
 import json
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
-from envoy.service.discovery.v3 import ads_pb2_grpc, discovery_pb2
+from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.json_format import ParseDict
 
-from orchestrator.control.api.server import TokenCheck
 from router.gateway import Config
 
 # In the order in which Envoy must learn of changes, so that no route names a cluster that it lacks.
@@ -32,6 +30,7 @@ _HTTP_FILTERS = (
     "buffer.v3.buffer",
     "json_to_metadata.v3.json_to_metadata",
     "lua.v3.lua",
+    "ext_authz.v3.ext_authz",
     "router.v3.router",
 )
 for _module in (
@@ -93,18 +92,3 @@ class Discovery:
 
     async def DeltaAggregatedResources(self, _: Any, context: Any) -> None:
         await context.abort(grpc.StatusCode.UNIMPLEMENTED, "only whole snapshots are served")
-
-
-@asynccontextmanager
-async def serve_discovery(address: str, token: str | None) -> AsyncIterator[Discovery]:
-    """The configuration holds the API keys, so it needs either a token or a socket that only we can open."""
-    assert token or address.startswith("unix:")
-    options = [("grpc.http2.min_ping_interval_without_data_ms", 10_000)]
-    server, discovery = grpc.aio.server(interceptors=[TokenCheck(token)] if token else [], options=options), Discovery()
-    ads_pb2_grpc.add_AggregatedDiscoveryServiceServicer_to_server(discovery, server)
-    server.add_insecure_port(address)
-    await server.start()
-    try:
-        yield discovery
-    finally:
-        await server.stop(0)

@@ -61,7 +61,12 @@ class Site:
 def router_settings(model: Model) -> RouterSettings:
     router = model.router
     return RouterSettings(
-        router.mode is RouterMode.KV, model.engine.block_size, router.migration_limit, router.queue, router.max_waiting
+        router.mode is RouterMode.KV,
+        model.engine.block_size,
+        router.migration_limit,
+        router.queue,
+        router.max_waiting,
+        router.local_prefill,
     )
 
 

@@ -7,7 +7,7 @@ from cache import lmcache
 from orchestrator.launch.command import WORKER_PACKAGE, Site
 from orchestrator.launch.ports import WorkerPorts
 from orchestrator.pools import Role
-from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.model import Model
 
 _CPU_ARGUMENTS = [
@@ -34,6 +34,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     tensor_parallel = pool.tensor_parallel if on_gpu else 1
     devices = tensor_parallel * pool.data_parallel
     ports = ports.for_ranks(site.model.pools.max_ranks)
+    reads_some = role is Role.DECODE and site.model.router.local_prefill is not LocalPrefill.NEVER
     settings = {
         "model": site.model_path,
         "served-model-name": site.public_name,
@@ -49,7 +50,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         # Guided JSON could otherwise go on with whitespace for ever.
         "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
         "prefix-caching-hash-algo": "sha256",
-        "kv-events-config": site.router.worker_events(ports.kv_events) if role.prefills else None,
+        "kv-events-config": site.router.worker_events(ports.kv_events) if role.prefills or reads_some else None,
         "kv-transfer-config": _kv_transfer(site.model, role, ports),
     }
     arguments = [

@@ -78,8 +78,9 @@ def _on(replay: Replay, subject: Subject) -> Replay:
 def _bounds(subject: Subject) -> dict[Role, Bounds]:
     budget = subject.goal.gpu_budget
     return {
-        role: Bounds(pool.min, max(min(pool.max, budget // pool.gpus), pool.min) if budget else pool.max, pool.gpus)
+        role: Bounds(floor, max(min(pool.max, budget // pool.gpus), floor) if budget else pool.max, pool.gpus)
         for role, pool in subject.model.pools.by_role().items()
+        for floor in [max(pool.min, 1)]
     }
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from orchestrator.planning.trials import Trial
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Bounds
-from orchestrator.scaling.timeline import History
+from orchestrator.timeline import History
 
 Try = Callable[[Mapping[Role, int]], Trial]
 _AMPLE = 1.5

@@ -15,7 +15,8 @@ from orchestrator.backends.replay.replay import Autoscaler, Replay
 from orchestrator.backends.replay.simulator import Controller
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
-from orchestrator.scaling.timeline import History
+from orchestrator.scaling.tuning import Tuning
+from orchestrator.timeline import History
 from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
 
 _MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80
@@ -54,8 +55,8 @@ def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | 
     )
 
 
-def run_autoscaled(replay: Replay, goal: Goal) -> tuple[Trial, History]:
-    autoscaler = Autoscaler(goal, replay.cluster.sizes)
+def run_autoscaled(replay: Replay, goal: Goal, tuning: Tuning | None = None) -> tuple[Trial, History]:
+    autoscaler = Autoscaler(goal, replay.cluster.sizes, tuning=tuning)
     (targets,) = goal.targets.values()
     return run_trial(replay, targets, autoscaler), autoscaler.history
 

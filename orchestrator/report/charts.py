@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from orchestrator.report.result import Run
 from orchestrator.report.series import series_of
 from orchestrator.report.words import clock
-from orchestrator.scaling.timeline import History
+from orchestrator.timeline import History
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#d9730d", "#2a8a5b", "#c4302b", "#7b8794"
 _SVG = "http://www.w3.org/2000/svg"
@@ -23,9 +23,9 @@ _TICK_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600
 def timeline_chart(run: Run) -> str:
     series = series_of(run.outcomes, run.targets)
     end_s = max([series.times_s[0] + series.times_s[-1], *(change.time_s for change in run.history.changes)])
-    panels = 4 if run.history.changes else 3
+    panels = 3 + bool(run.history.changes) + bool(run.history.forecasts)
     figure = Figure(figsize=(11, 1.9 * panels + 0.4), layout="constrained")
-    load, ttft, itl, *pools = figure.subplots(panels, sharex=True, height_ratios=[1, 1, 1, 1.7][:panels])
+    load, ttft, itl, *pools = figure.subplots(panels, sharex=True, height_ratios=[1, 1, 1, 1.7, 1.3][:panels])
     load.fill_between(series.times_s, series.requests_per_s, color=BLUE, alpha=0.25, label="arrived")
     load.fill_between(series.times_s, series.missed_per_s, color=RED, label="missed a target or failed")
     finish(load, "Load, in requests a second")
@@ -39,6 +39,8 @@ def timeline_chart(run: Run) -> str:
     finish(ttft, "Time to first token, in ms")
     finish(itl, "Time between tokens, in ms")
     tips = _draw_pools(pools[0], run.history, end_s) if pools else {}
+    if run.history.forecasts:
+        _draw_forecasts(pools[1], run.history)
     step_s = next((step for step in _TICK_STEPS_S if end_s / step <= 12), _TICK_STEPS_S[-1])
     ticks = range(0, int(end_s) + 1, step_s)
     load.set(xlim=(0, end_s), ylim=(0, None), xticks=ticks, xticklabels=map(clock, ticks))
@@ -63,6 +65,16 @@ def _draw_pools(axes: Axes, history: History, end_s: float) -> dict[str, str]:
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     finish(axes, "Workers: desired (line) and ready (shade). Point at a dot for its reason")
     return tips
+
+
+def _draw_forecasts(axes: Axes, history: History) -> None:
+    for key, colour in zip(history.changes[0].desired, (BLUE, ORANGE, GREEN), strict=False):
+        made = [(time_s, told) for time_s, pool, told in history.thinned_forecasts() if pool == key]
+        axes.plot([t for t, _ in made], [told.load for _, told in made], color=colour, linewidth=0.8, label=key.role)
+        foretold = [t + told.ahead_s for t, told in made], [told.expected for _, told in made]
+        axes.plot(*foretold, color=colour, linewidth=1.2, linestyle=":", label=f"{key.role}, forecast")
+    axes.set_ylim(0, None)
+    finish(axes, "Load in workers: what came, and its forecast")
 
 
 def _steps(points: Sequence[tuple[float, int]], end_s: float) -> tuple[list[float], list[int]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.scaling.timeline import History
+from orchestrator.timeline import History
 from orchestrator.traffic.request import Outcome
 from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
 
@@ -55,6 +55,11 @@ def summarize(run: Run) -> dict[str, Any]:
                 "reason": change.reason,
             }
             for change in run.history.changes
+        ],
+        "forecasts": [
+            {"time_s": round(time_s, 3), "pool": key.role, "load": round(told.load, 2), "ahead_s": told.ahead_s}
+            | {"expected": round(told.expected, 2), "period_s": told.period_s}
+            for time_s, key, told in run.history.thinned_forecasts()
         ],
         "alerts": [{"time_s": round(time_s, 3), "text": text} for time_s, text in run.history.alerts],
         "notes": list(run.notes),

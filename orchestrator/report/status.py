@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from orchestrator.pools import Role
 from orchestrator.report.tables import plain_table
-from orchestrator.report.words import milliseconds, percent
+from orchestrator.report.words import clock, milliseconds, percent
 
 
 def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -24,6 +24,7 @@ def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
                 skew = f"{pool['skew']:.1f}x" if "skew" in pool else "-"
                 table.add_row(role, *map(str, (*counts, pool["waiting"])), skew, _state(pool))
         yield table
+        yield from (f"{role}: {_forecast(pool)}" for role in Role if "load" in (pool := model["pools"].get(role, {})))
     yield from (f"{_time_of_day(decision['time_s'])} {decision['text']}" for decision in status["decisions"])
 
 
@@ -46,6 +47,13 @@ def _slis(model: Mapping[str, Any]) -> Iterator[str]:
         yield model["rollout"]["text"]
     if model["revisions"] > 1:
         yield "upgrading"
+
+
+def _forecast(pool: Mapping[str, Any]) -> str:
+    foretold = f", where {pool['load_foretold']:.1f} was forecast" if "load_foretold" in pool else ""
+    period = f"; it recurs every {clock(pool['period_s'])}" if "period_s" in pool else ""
+    ahead = f"{pool['load_ahead']:.1f} is forecast in {pool['startup_s']:.0f} s"
+    return f"work for {pool['load']:.1f} workers has come{foretold}; {ahead}{period}"
 
 
 def _state(pool: Mapping[str, Any]) -> str:

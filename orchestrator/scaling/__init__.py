@@ -1,1 +1,1 @@
-"""Observation to decision, with a reason. No I/O and no clock."""
+"""Observation to decision, with a reason: estimate, forecast, size, stabilize. No I/O and no clock."""

@@ -1,7 +1,7 @@
 """What the policy wants, and why."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from orchestrator.pools import PoolKey
@@ -22,11 +22,32 @@ class Reason(StrEnum):
     ADVISORY = "advisory"
     NO_ROOM = "no room"
     OUT_OF_REACH = "target out of reach"
+    STARTING = "workers starting"
+    RECURRING = "recurring load"
+    SCHEDULE = "schedule"
+    IDLE = "idle"
+    WAKE = "woken"
 
     @property
     def is_alert(self) -> bool:
         """Users hear of these even when no pool changes."""
-        return self not in (Reason.STEADY, Reason.LOAD, Reason.MISSED_TARGET, Reason.SPARE, Reason.PINNED, Reason.RATIO)
+        return self in _ALERTS
+
+
+_ALERTS = {Reason.NO_METRICS, Reason.AT_MAX, Reason.BUDGET, Reason.BOUNDS, Reason.NO_ROOM, Reason.OUT_OF_REACH}
+_ALERTS |= {Reason.PAUSED, Reason.ADVISORY}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """In workers."""
+
+    time_s: float  # when it was made
+    load: float  # that had come by then
+    ahead_s: float
+    expected: float  # `ahead_s` later
+    recurring: float = 0.0  # the highest load that the period foretells by then
+    period_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +55,7 @@ class PoolDecision:
     desired: int
     reason: Reason
     detail: str = ""
+    forecast: Forecast | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}" if self.detail else self.reason

@@ -1,6 +1,6 @@
 """What the user asked for: targets and bounds, and nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.pools import PoolKey, Role
@@ -23,6 +23,17 @@ class Bounds:
     most: int
     gpus: int = 1  # per worker
 
+    def clamp(self, size: int) -> int:
+        return min(max(size, self.least), self.most)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    cron: str
+    time_zone: str
+    duration_s: float
+    floors: Mapping[Role, int]
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -30,6 +41,8 @@ class Goal:
     bounds: Mapping[PoolKey, Bounds]
     gpu_budget: int | None = None
     ratios: Mapping[str, Mapping[Role, int]] = field(default_factory=dict)  # that an operator has pinned
+    idle_after_s: Mapping[str, float] = field(default_factory=dict)  # without it, no pool of a model is emptied
+    schedules: Mapping[str, Sequence[Schedule]] = field(default_factory=dict)
 
     def bounds_of(self, model: str) -> dict[Role, Bounds]:
         return {key.role: bounds for key, bounds in self.bounds.items() if key.model == model}

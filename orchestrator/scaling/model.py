@@ -1,151 +1,123 @@
-"""Sizes the pools of one model, as if GPUs were plentiful."""
+"""One model's way through the four stages, as if GPUs were plentiful."""
 
-from collections import defaultdict
+import math
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from orchestrator.pools import Role
-from orchestrator.scaling.allocation import Options, cheapest
+from orchestrator.scaling import estimate, misses, size, stabilize
 from orchestrator.scaling.averages import kept
-from orchestrator.scaling.decision import PoolDecision, Reason
-from orchestrator.scaling.demand import Moment, share_ttft
-from orchestrator.scaling.goal import Bounds, LatencyTargets
-from orchestrator.scaling.misses import itl_misses, ttft_misses
-from orchestrator.scaling.observation import ModelObservation
-from orchestrator.scaling.pool import PoolModel
-from orchestrator.scaling.requests import RecentRequests
-from orchestrator.scaling.shrinking import Shrinking
-from orchestrator.scaling.trust import trusted_traffic
-
-_WAIT_PER_MISS = 0.3  # of the TTFT target
-_USUAL_STARTUP_S = 90.0  # until one has been seen
-_LEAST_PACE_S = 10.0
-_PLANS_PER_PACE = 15
-_AIM = 0.8  # of the misses that the target allows; the rest is for what nobody foresees
-_LEDGER_MEMORY, _LEDGER_PAYBACK = 40, 8  # paces
-_ALLOWANCE_RANGE = (1.0, 3.0)
-_USUAL_ALLOWANCE = 1.4
-_SHRINK_STRICTNESS = 0.85
+from orchestrator.scaling.decision import Forecast, PoolDecision
+from orchestrator.scaling.estimate import Demand
+from orchestrator.scaling.forecast import forecast
+from orchestrator.scaling.goal import Goal
+from orchestrator.scaling.history import Series
+from orchestrator.scaling.observation import ModelObservation, Traffic
+from orchestrator.scaling.recurrence import find_period
+from orchestrator.scaling.state import ModelState, Plan, PoolState
+from orchestrator.scaling.tuning import Tuning
 
 
-class ModelScaler:
-    def __init__(self, targets: LatencyTargets, roles: list[Role]) -> None:
-        self.options: dict[Role, Options] = {}
-        self.targets, self.roles = targets, roles
-        self._planned_for: Mapping[Role, Bounds] = {}
-        self._pools = {role: PoolModel(role, targets) for role in roles}
-        self._requests = RecentRequests()
-        self._misses: dict[Role, float] = defaultdict(float)  # since the last plan
-        self._credit = self._served = 0.0
-        self._unplanned_s = self._unbroken_s = 0.0
-        self._waited_s = 0.0
-        self._shrinking: dict[Role, Shrinking] = {}
-        self._grow_to: dict[Role, int] = {}
-        self._shrink_to: dict[Role, int] = {}
-
-    def decide(self, time_s: float, seen: ModelObservation, bounds: Mapping[Role, Bounds]) -> dict[Role, PoolDecision]:
-        for role, pool in self._pools.items():
-            pool.startup.observe(time_s, seen.pools[role].workers)
-            if role not in self._shrinking:
-                self._shrinking[role] = Shrinking(seen.pools[role].workers.desired)
-        if not (traffic := trusted_traffic(seen)):
-            self._unbroken_s = 0
-            detail = "" if any(pool.workers.ready for pool in seen.pools.values()) else "no worker is ready yet"
-            return {
-                role: PoolDecision(pool.workers.desired, Reason.NO_METRICS, detail) for role, pool in seen.pools.items()
-            }
-        now = Moment(time_s, max(*map(self._startup_s, self._pools), _LEAST_PACE_S), traffic, self._requests)
-        self._learn(seen, now)
-        if bounds != self._planned_for or self._unplanned_s >= now.pace_s / _PLANS_PER_PACE:
-            self._plan(seen, now, bounds)
-        return {role: self._size(role, seen, now, bounds[role]) for role in self._pools}
-
-    def expected_load(self, role: Role) -> float:
-        return self._pools[role].outlook.expected if role in self._pools else 0
-
-    def _startup_s(self, role: Role) -> float:
-        learned = (pool.startup.learned_s for pool in (self._pools[role], *self._pools.values()))
-        return next((seconds for seconds in learned if seconds is not None), _USUAL_STARTUP_S)
-
-    def _learn(self, seen: ModelObservation, now: Moment) -> None:
-        elapsed_s = now.traffic.duration_s
-        self._unplanned_s += elapsed_s
-        self._unbroken_s += elapsed_s
-        self._requests.learn(now.traffic, sum(pool.backlog for pool in seen.pools.values()), now.pace_s)
-        for role, pool in self._pools.items():
-            pool.observe(seen.pools[role], now)
-            pool.backlog = 0
-        share_ttft((pool.demand for pool in self._pools.values()), self.targets.ttft_s)
-        reader = next(role for role in self._pools if role.prefills)
-        writer = next(role for role in self._pools if role.decodes)
-        # When decode is full, prefill cannot hand its KV over, and the queue forms in front of the wrong pool.
-        culprit = writer if self._pools[writer].demand.is_full else reader
-        for role, pool_seen in seen.pools.items():
-            self._pools[culprit if role is reader else role].backlog += (
-                pool_seen.router_backlog if now.traffic.shares_workers else pool_seen.backlog
-            )
-        backlog = sum(pool.backlog for pool in self._pools.values())
-        late = ttft_misses(now.traffic, self.targets.ttft_s, self._pools[reader].demand.seconds_per_request)
-        slow = itl_misses(now.traffic, self.targets.itl_s, seen.pools[writer].steps)
-        # More workers do nothing for a request that did not wait, so only so many misses count as waiting explains.
-        self._waited_s = self._waited_s * kept(elapsed_s, now.pace_s) + backlog * elapsed_s
-        explained = min(late, self._waited_s / (_WAIT_PER_MISS * self.targets.ttft_s))
-        self._waited_s -= explained * _WAIT_PER_MISS * self.targets.ttft_s
-        self._misses[max([culprit, *self._pools], key=lambda role: self._pools[role].backlog)] += explained
-        self._misses[writer] += slow
-        keep = kept(elapsed_s, _LEDGER_MEMORY * now.pace_s)
-        allowed = _AIM * (1 - self.targets.attainment) * now.traffic.measured
-        self._credit = self._credit * keep + allowed - min(late + slow, now.traffic.measured)
-
-    def _allowed_share(self, pace_s: float) -> float:
-        """Misses saved so far may be spent, and misses overspent are saved up again."""
-        limit = 1 - self.targets.attainment
-        if any(pool.demand.out_of_reach for pool in self._pools.values()):
-            self._credit = 0
-        coming = max(self._requests.per_s * _LEDGER_PAYBACK * pace_s, 100)
-        return limit * min(
-            max(_USUAL_ALLOWANCE + self._credit / coming / limit, _ALLOWANCE_RANGE[0]), _ALLOWANCE_RANGE[1]
+def step_model(
+    name: str, seen: ModelObservation, time_s: float, goal: Goal, old: ModelState | None, tuning: Tuning
+) -> tuple[dict[Role, PoolDecision], ModelState]:
+    if not old or old.pools.keys() != seen.pools.keys():
+        series = Series(tuning.bins_s[0], tuning.spans_s[0]), Series(tuning.bins_s[1], tuning.spans_s[1])
+        pools = {role: PoolState(pool.workers.desired, *series) for role, pool in seen.pools.items()}
+        old = ModelState(pools, time_s, idle_s=0 if all(pool.found for pool in pools.values()) else None)
+    traffic, targets, elapsed_s = seen.trusted_traffic, goal.targets[name], max(time_s - old.time_s, 0)
+    state = replace(old, time_s=time_s, age_s=old.age_s + elapsed_s, idle_s=_idle_s(old.idle_s, seen, traffic))
+    timed = {
+        role: pool.startup.after(state.age_s, seen.pools[role].workers, tuning) for role, pool in old.pools.items()
+    }
+    timed_s = max(timed[role].learned_s or pool.first_startup_s or -1 for role, pool in seen.pools.items())
+    startup_s = tuning.usual_startup_s if timed_s < 0 else max(timed_s, tuning.min_startup_s)
+    demands: Mapping[Role, Demand] = {}
+    if traffic:
+        state = replace(
+            state, estimates=estimate.update(old.estimates, seen, traffic, targets.itl_s, startup_s, tuning)
         )
+        demands = estimate.demands(state.estimates, seen, traffic, targets, startup_s, tuning)
+        state = _count_misses(state, seen, traffic, demands, goal, name, startup_s, tuning)
+    is_due = old.age_s // tuning.search_every_s != state.age_s // tuning.search_every_s
+    pools = {}
+    for role, pool in old.pools.items():
+        # What was not seen is taken to have been as it last was, so that periods stay in step.
+        load = pool.plan.forecast.load if pool.plan else 0
+        load = max(demands[role].load, load if traffic.is_partial else -math.inf) if traffic else load
+        seen_s = min(traffic.duration_s, elapsed_s) if traffic and elapsed_s > 2 * traffic.duration_s else elapsed_s
+        # The history begins with the first lengths, or its start would pass for a steep rise.
+        fine, coarse = (
+            series.extended(pool.plan.forecast.load if pool.plan else 0, elapsed_s - seen_s).extended(load, seen_s)
+            if state.estimates.input_tokens.mean
+            else series
+            for series in (pool.fine, pool.coarse)
+        )
+        period_s = find_period(fine, coarse, startup_s, tuning) if is_due else pool.period_s
+        found = max(pool.found, goal.bounds_of(name)[role].least)
+        pools[role] = PoolState(found, fine, coarse, timed[role], period_s, pool.plan)
+    state = replace(state, pools=pools)
+    plan, every_s = pool.plan, max(tuning.plan_every * startup_s, fine.bin_s)
+    if traffic and fine.samples and (not plan or state.age_s >= plan.wishes[-1][0] + every_s):
+        state = _planned(state, demands, goal, name, startup_s, tuning)
+    lead_s = tuning.untimed_lead_s if timed_s < 0 else tuning.schedule_lead * startup_s
+    return stabilize.wishes(name, seen, demands, state, goal, startup_s, lead_s, tuning), state
 
-    def _plan(self, seen: ModelObservation, now: Moment, bounds: Mapping[Role, Bounds]) -> None:
-        for role, pool in self._pools.items():
-            ahead_s = self._startup_s(role) + now.pace_s / _PLANS_PER_PACE
-            pool.plan(now, self._unplanned_s, self._misses.pop(role, 0), ahead_s)
-            self.options[role] = pool.options(bounds[role], self._requests.per_s)
-        allowed = self._allowed_share(now.pace_s)
-        self._grow_to = cheapest(self.options, allowed)
-        for role, needed in cheapest(self.options, allowed * _SHRINK_STRICTNESS).items():
-            size = seen.pools[role].workers.desired
-            self._shrink_to[role] = self._shrinking[role].least_size(
-                now.time_s, self._unplanned_s, now.pace_s, self._pools[role].outlook.expected, needed, size
-            )
-        self._unplanned_s, self._planned_for = 0, bounds
-        self._answer_a_surge(seen, now, bounds)
 
-    def _answer_a_surge(self, seen: ModelObservation, now: Moment, bounds: Mapping[Role, Bounds]) -> None:
-        waiting = sum(pool.backlog for pool in self._pools.values())
-        rate = self._requests.latest_per_s
-        # A queue that is longer than the target overrides the outlook, for every pool that its requests will pass.
-        # It is not remembered: if it clears before the new workers are ready, they are called off.
-        if waiting > max(rate * self.targets.ttft_s / 2, 3):
-            for role, pool in self._pools.items():
-                size = pool.surge_size(rate, waiting, seen.pools[role].workers.ready, self._startup_s(role), now.pace_s)
-                self._grow_to[role] = min(max(self._grow_to[role], size), bounds[role].most)
+def _idle_s(idle_s: float | None, seen: ModelObservation, traffic: Traffic | None) -> float | None:
+    running = any(step.decode_requests for pool in seen.pools.values() for step in pool.steps)
+    if seen.held or (traffic and (traffic.arrivals or running or any(pool.backlog for pool in seen.pools.values()))):
+        return 0
+    return idle_s + traffic.duration_s if traffic and not traffic.is_partial and idle_s is not None else idle_s
 
-    def _size(self, role: Role, seen: ModelObservation, now: Moment, bounds: Bounds) -> PoolDecision:
-        pool, workers = self._pools[role], seen.pools[role].workers
-        current, wanted = workers.desired, self._grow_to[role]
-        if wanted > current:
-            missing = pool.missing.mean > 1 - self.targets.attainment
-            return PoolDecision(wanted, Reason.MISSED_TARGET if missing else Reason.LOAD, pool.describe())
-        keep = max(wanted, self._shrink_to[role])
-        is_calm = not any(pool.backlog for pool in self._pools.values()) and self._unbroken_s >= now.pace_s / 3
-        # A worker that has not reported may be the busiest.
-        all_reported = len(seen.pools[role].steps) >= workers.ready * seen.pools[role].ranks
-        has_room = all_reported and pool.load <= min(keep, workers.ready)
-        if keep < current and is_calm and has_room:
-            return PoolDecision(keep, Reason.SPARE, pool.describe_outlook())
-        if pool.demand.out_of_reach:
-            return PoolDecision(current, Reason.OUT_OF_REACH, pool.demand.out_of_reach)
-        if current >= bounds.most and self.options[role].miss_share_at(current) > 1 - self.targets.attainment:
-            return PoolDecision(current, Reason.AT_MAX, pool.describe())
-        return PoolDecision(current, Reason.STEADY)
+
+def _count_misses(
+    state: ModelState,
+    seen: ModelObservation,
+    traffic: Traffic,
+    demands: Mapping[Role, Demand],
+    goal: Goal,
+    name: str,
+    startup_s: float,
+    t: Tuning,
+) -> ModelState:
+    targets, count = goal.targets[name], traffic.measured
+    late = misses.late(traffic, targets.ttft_s, estimate.prompt_s(state.estimates, t), t)
+    missed = min(late + misses.slow(seen, traffic, targets, t), count)
+    budget = state.error_budget * kept(traffic.duration_s, t.budget_memory_s) + t.aim * (1 - targets.attainment) * count
+    # Misses that no further worker could prevent are not saved up again.
+    is_capped = any(pool.plan and pool.plan.is_capped for pool in state.pools.values())
+    budget = 0 if any(demand.out_of_reach for demand in demands.values()) else budget - missed * (not is_capped)
+    at_once = max(sum(s.decode_requests or bool(s.prefill_tokens) for s in pool.steps) for pool in seen.pools.values())
+    at_once += sum(demand.waiting for demand in demands.values())
+    return replace(
+        state,
+        error_budget=budget,
+        missing=state.missing.added(missed / (count or 1), count, kept(traffic.duration_s, startup_s)),
+        concurrency=max(state.concurrency * kept(traffic.duration_s, t.error_memory_s), at_once),
+    )
+
+
+def _planned(
+    state: ModelState, demands: Mapping[Role, Demand], goal: Goal, name: str, startup_s: float, t: Tuning
+) -> ModelState:
+    bounds, attainment = goal.bounds_of(name), goal.targets[name].attainment
+    ahead = {
+        role: forecast(pool.fine, pool.coarse, pool.period_s, startup_s, demands[role].tolerance_s, t)
+        for role, pool in state.pools.items()
+    }
+    options = {role: size.options(role, ahead[role], demands[role], bounds[role], t) for role in ahead}
+    allowed = size.allowance(attainment, state.error_budget, state.estimates.usual_rate.mean, t)
+    wanted, kept_sizes = size.cheapest(options, allowed), size.cheapest(options, allowed * t.shrink_strictness)
+    pools = {}
+    for role, pool in state.pools.items():
+        q, since_s = ahead[role], state.age_s - t.stabilization_window * startup_s
+        # Nobody waits while each request has a worker to itself.
+        enough = max(math.ceil(max(state.concurrency, 2 * q.recurring)), 1)
+        wishes = tuple(wish for wish in pool.plan.wishes if wish[0] >= since_s) if pool.plan else ()
+        wishes += ((state.age_s, min(kept_sizes[role], enough) - float(q.recurring)),)
+        told = Forecast(state.time_s, float(q.latest), startup_s, q.expected, float(q.recurring), pool.period_s)
+        is_capped = options[role].sizes[0] >= bounds[role].most and options[role].miss_shares[0] > 1 - attainment
+        pools[role] = replace(pool, plan=Plan(told, min(wanted[role], enough), bool(is_capped), wishes))
+    return replace(state, pools=pools)

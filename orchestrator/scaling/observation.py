@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.pools import Role, WorkerCounts
 
 TICK_S = 1.0  # between observations
+_IMPLAUSIBLE = 1e15
 
 
 class Step(NamedTuple):
@@ -30,6 +31,7 @@ class PoolObservation:
     router_backlog: int = 0  # requests that the router holds back for this pool
     finished: float = 0  # requests since the last observation; encode only
     ranks: int = 1  # data-parallel ranks per worker
+    first_startup_s: float | None = None  # of the workers that started before the policy did
 
     @property
     def backlog(self) -> int:
@@ -48,19 +50,34 @@ class Traffic:
     cached_share: float | None = None  # of prompt tokens
     mean_ttft_s: float | None = None
     mean_itl_s: float | None = None
-    ttft_miss_share: float | None = None  # of requests; live only
-    itl_miss_share: float | None = None  # of tokens; live only
+    ttft_miss_share: float | None = None  # of requests; for display, since a replay cannot know it
+    itl_miss_share: float | None = None  # of tokens; likewise
     failed: float = 0  # through no fault of the client; live only
     shares_workers: bool = False  # with a batch, which is in the workers' steps but in none of these figures
+    is_partial: bool = False  # some frontends are left out
 
 
 @dataclass(frozen=True)
 class ModelObservation:
     pools: Mapping[Role, PoolObservation]
     traffic: Traffic | None  # None when the scrape failed, which is not the same as no traffic
+    held: int = 0  # requests that the gateway holds or has just let in, while the model is idle
+
+    @property
+    def trusted_traffic(self) -> Traffic | None:
+        """Figures that make no sense count as a failed scrape."""
+        if self.traffic is None or not self.traffic.duration_s > 0:
+            return None
+        numbers = [value for value in vars(self.traffic).values() if value is not None]
+        for pool in self.pools.values():
+            numbers += [pool.router_backlog, pool.finished, pool.kv_capacity_tokens or 0, pool.most_requests or 0]
+            for step in pool.steps:
+                numbers += step
+        # NaN passes through a sum, and a counter that was reset shows as a negative number.
+        return self.traffic if sum(numbers) < _IMPLAUSIBLE and min(numbers) >= 0 else None
 
 
 @dataclass(frozen=True)
 class Observation:
-    time_s: float
+    time_s: float  # since 1970, if there are schedules
     models: Mapping[str, ModelObservation]

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import aiohttp
 
@@ -30,6 +30,7 @@ _WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _ENDED, _TTFT, _ITL, _INP
 class Scrape:
     counters: dict[str, float]
     backlog: Counter[Role]
+    time_s: float = 0
 
 
 def parse_scrape(text: str, models: Collection[str], targets: LatencyTargets) -> Scrape:
@@ -61,14 +62,16 @@ def parse_scrape(text: str, models: Collection[str], targets: LatencyTargets) ->
 
 
 def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -> Traffic | None:
-    """From an earlier and a later scrape of each frontend. None if one has restarted, and lost its counts."""
+    """From an earlier and a later scrape of each frontend. One that has restarted, and lost its counts, is left out."""
     grown: dict[str, float] = {}
-    for before, after in pairs:
-        for name in before.counters.keys() | after.counters.keys():
-            change = after.counters.get(name, 0) - before.counters.get(name, 0)
-            if change < 0:
-                return None
-            grown[name] = grown.get(name, 0) + change
+    sound = [(old, new) for old, new in pairs if all(new.counters.get(k, 0) >= n for k, n in old.counters.items())]
+    if not sound:
+        return None
+    for before, after in sound:
+        # After a frontend's own scrapes have failed, its growth is that of a longer time.
+        part = duration_s / max(after.time_s - before.time_s, duration_s)
+        for name, count in after.counters.items():
+            grown[name] = grown.get(name, 0) + part * (count - before.counters.get(name, 0))
 
     def per_sample(histogram: str, total: str = "sum") -> float | None:
         count = grown.get(f"{histogram}_count")
@@ -94,6 +97,7 @@ def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -
         ttft_miss_share=miss_share(_TTFT),
         itl_miss_share=miss_share(_ITL),
         failed=grown.get(_ENDED, 0),
+        is_partial=len(sound) < len(pairs),
     )
 
 
@@ -101,22 +105,21 @@ class FrontendSignals:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
         self._last: dict[str, Scrape] = {}
-        self._last_s = 0.0
 
     async def read(
         self, urls: Sequence[str], models: Collection[str], targets: LatencyTargets, now_s: float
     ) -> tuple[Traffic | None, Counter[Role]]:
-        try:
-            pages = await asyncio.gather(*map(self._page, urls))
-            scrapes = {url: parse_scrape(page, models, targets) for url, page in zip(urls, pages, strict=True)}
-        except (aiohttp.ClientError, TimeoutError, ValueError):
-            return None, Counter()
-        traffic = None
-        if scrapes and scrapes.keys() == self._last.keys():
-            traffic = traffic_between([(self._last[url], scrapes[url]) for url in urls], now_s - self._last_s)
-        self._last, self._last_s = scrapes, now_s
-        return traffic, sum((scrape.backlog for scrape in scrapes.values()), Counter())
+        async def scrape(url: str) -> Scrape | None:
+            try:
+                async with self._session.get(f"{url}/metrics", raise_for_status=True) as response:
+                    return replace(parse_scrape(await response.text(), models, targets), time_s=now_s)
+            except (aiohttp.ClientError, TimeoutError, ValueError):
+                return None
 
-    async def _page(self, url: str) -> str:
-        async with self._session.get(f"{url}/metrics", raise_for_status=True) as response:
-            return await response.text()
+        scrapes = {url: new for url, new in zip(urls, await asyncio.gather(*map(scrape, urls)), strict=True) if new}
+        pairs = [(self._last[url], new) for url, new in scrapes.items() if url in self._last]
+        traffic = traffic_between(pairs, now_s - max(old.time_s for old, _ in pairs)) if pairs else None
+        if traffic and len(pairs) < len(urls):
+            traffic = replace(traffic, is_partial=True)
+        self._last = {url: old for url, old in self._last.items() if url in urls} | scrapes
+        return traffic, sum((new.backlog for new in scrapes.values()), Counter())

@@ -64,7 +64,7 @@ class LiveSignals:
             self._hybrids[name] = HybridCapacity(model)
         pools = {}
         for role, workers in serving.pools.items():
-            pool = PoolObservation(workers, router_backlog=backlog[role])
+            pool = PoolObservation(workers, router_backlog=backlog[role], first_startup_s=serving.first_startup_s)
             if role is Role.ENCODE:
                 pool = await self._encoders[name].added_to(pool, serving.workers[role])
             else:

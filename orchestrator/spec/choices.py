@@ -32,6 +32,13 @@ class RouterMode(Choice):
     ROUND_ROBIN = "round-robin"
 
 
+class LocalPrefill(StrEnum):
+    NEVER = "never"
+    SHORT = "short"
+    BUSY = "busy"
+    BOTH = "both"
+
+
 class RouterQueue(Choice):
     SHORTEST_FIRST = "shortest-first"
     IN_ORDER = "in-order"

@@ -19,13 +19,13 @@ class Finding:
     message: str
 
 
-def error(message: str, *path: str) -> Finding:
+def error(message: str, *path: str | int) -> Finding:
     return Finding(Severity.ERROR, path, message)
 
 
-def warning(message: str, *path: str) -> Finding:
+def warning(message: str, *path: str | int) -> Finding:
     return Finding(Severity.WARNING, path, message)
 
 
-def note(message: str, *path: str) -> Finding:
+def note(message: str, *path: str | int) -> Finding:
     return Finding(Severity.NOTE, path, message)

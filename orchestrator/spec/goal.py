@@ -1,6 +1,6 @@
 """The part of a spec that the policy may see."""
 
-from orchestrator.scaling.goal import Bounds, Goal, LatencyTargets
+from orchestrator.scaling.goal import Bounds, Goal, LatencyTargets, Schedule
 from orchestrator.spec.model import Model, Spec
 
 
@@ -13,4 +13,9 @@ def goal_of(spec: Spec) -> Goal:
         targets={name: targets_of(model) for name, model in spec.models.items()},
         bounds={key: Bounds(pool.min, pool.max, pool.gpus) for key, pool in spec.pools()},
         gpu_budget=spec.gpu_budget,
+        idle_after_s={name: model.idle_after for name, model in spec.models.items()},
+        schedules={
+            name: [Schedule(floor.cron, floor.time_zone, floor.duration, floor.min) for floor in model.schedule]
+            for name, model in spec.models.items()
+        },
     )

@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from orchestrator.pools import PoolKey, Role
-from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, RouterMode, RouterQueue
+from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, LocalPrefill, RouterMode, RouterQueue
 from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.pool import Pool as Pool
 from orchestrator.spec.pool import Pools as Pools
+from orchestrator.spec.schedule import Floor
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
-from orchestrator.spec.units import GIB, MIB, Bytes, Seconds, Share, Weight
+from orchestrator.spec.units import GIB, MIB, Bytes, PositiveSeconds, Seconds, Share, Weight
 from orchestrator.worker import s3
 from orchestrator.worker.download import MOCK_TOKENIZER
-
-PositiveSeconds = Annotated[Seconds, Field(gt=0)]
+from router.gateway import MAX_WAKE_S
 
 
 class Targets(Section):
@@ -71,7 +71,10 @@ class Router(Section):
     queue: RouterQueue = RouterQueue.SHORTEST_FIRST
     """Which prompt goes next when every worker is busy. `none` leaves the queueing to the workers. `kv` mode only."""
     max_waiting: Count = 512
-    """Requests that the router's queue holds for each worker. More get a 503."""
+    """Requests of like length that the router's queue holds for each worker. More get a 503."""
+    local_prefill: LocalPrefill = LocalPrefill.NEVER
+    """Prompts that a decode worker reads itself: `short` ones, any while prefill is `busy`, or `both`. `kv` mode
+    only; a replay ignores it."""
     migration_limit: Annotated[Whole, Field(le=100)] = 3
     """How often a request may move to another worker when its own dies. 0 turns that off."""
 
@@ -166,6 +169,12 @@ class Model(Section):
     """A variant's share of that name's requests, like `10%`."""
     engine: Engine = Field(default_factory=Engine)
     pools: Pools = Field(default_factory=Pools)
+    idle_after: PositiveSeconds = 900.0
+    """How long the model must have had no request before its pools with `min: 0` are emptied."""
+    wake_timeout: Annotated[Seconds, Field(ge=0, le=MAX_WAKE_S)] = 300.0
+    """How long a request waits at the gateway for emptied pools to start. It then gets a 503. At most 10m."""
+    schedule: Annotated[list[Floor], Field(max_length=100)] = Field(default_factory=list)
+    """Floors for load that you know will come."""
     router: Router = Field(default_factory=Router)
     cache: Cache | None = None
     """Offload of KV from the workers that read prompts. None if absent."""
@@ -191,6 +200,10 @@ class Model(Section):
                 usual = 2 if self.engine.kind is EngineKind.CPU else pool.max
                 pool.max = max(usual, pool.min, pool.initial_size)
         return self
+
+    @property
+    def scales_to_zero(self) -> bool:
+        return not all(pool.min for pool in self.pools.by_role().values())
 
     @property
     def folder(self) -> Path | None:
@@ -235,7 +248,7 @@ class Spec(Section):
     models: Annotated[dict[ModelName, Model], Field(min_length=1)]
     """The models, by the name that clients ask for."""
     gateway: Gateway | None = None
-    """One address before all models. There is one whenever there are several."""
+    """One address before all models. There is one whenever there are several, a `batch` or a `min: 0`."""
     advisory: bool = False
     """Decide and show, but resize nothing. Pins still apply."""
     kubernetes: Kubernetes = Field(default_factory=Kubernetes)
@@ -256,8 +269,8 @@ class Spec(Section):
         return data | {"gateway": {}} if has_several or "gateway" in data else data
 
     @model_validator(mode="after")
-    def _gateway_for_batch(self) -> Self:
-        if not self.gateway and any(model.batch for model in self.models.values()):
+    def _gateway_for_what_needs_one(self) -> Self:
+        if not self.gateway and any(model.batch or model.scales_to_zero for model in self.models.values()):
             self.gateway = Gateway()
         return self
 

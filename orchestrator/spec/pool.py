@@ -7,18 +7,18 @@ from pydantic import Field, model_validator
 from orchestrator.pools import Role
 from orchestrator.spec.gpus import GpuName
 from orchestrator.spec.kubernetes import Pod
-from orchestrator.spec.section import Count, Environment, Section, Text
+from orchestrator.spec.section import Count, Environment, Section, Text, Whole
 from orchestrator.spec.units import Bytes
 
 MAX_WORKERS = 10_000
 
 
 class Pool(Section):
-    min: Annotated[Count, Field(le=MAX_WORKERS)] = 1
-    """Fewest workers."""
+    min: Annotated[Whole, Field(le=MAX_WORKERS)] = 1
+    """Fewest workers. With 0, the pool is emptied after `idleAfter` without a request."""
     max: Annotated[Count, Field(le=MAX_WORKERS)] = 8
     """Most workers. 2 on `cpu`."""
-    initial: Annotated[Count, Field(le=MAX_WORKERS)] | None = None
+    initial: Annotated[Whole, Field(le=MAX_WORKERS)] | None = None
     """Workers at the start. `min` if absent."""
     gpu: GpuName | None = None
     """The GPU type, such as `l40s`, `h100` or `b200`, or its memory, such as `40Gi`. It sizes the model and picks
@@ -47,7 +47,7 @@ class Pool(Section):
 
     @property
     def initial_size(self) -> int:
-        return self.initial or self.min
+        return self.min if self.initial is None else self.initial
 
     @property
     def tensor_parallel(self) -> int:

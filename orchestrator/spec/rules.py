@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from orchestrator.pools import Role
-from orchestrator.spec.choices import TOOL_CALL_PARSERS, Compression, EngineKind
+from orchestrator.spec.choices import TOOL_CALL_PARSERS, Compression, EngineKind, LocalPrefill, RouterMode
 from orchestrator.spec.findings import Finding, error, note, warning
 from orchestrator.spec.fit import review_fit
 from orchestrator.spec.footprint import Footprint, is_on_gpus, kv_value_bytes
@@ -37,6 +37,15 @@ def _budget(spec: Spec) -> Iterator[Finding]:
         yield error(f"the pools' minimums need {minimum} GPUs, but the budget is {budget}; lower a `min`", "gpuBudget")
     elif budget and initial > budget:
         yield error(f"the pools start on {initial} GPUs, but the budget is {budget}; lower an `initial`", "gpuBudget")
+    for name, model in spec.models.items() if budget and minimum <= budget else ():
+        pools = model.pools.by_role()
+        floors: dict[tuple[str | int, ...], Mapping[Role, int]] = {("pools",): dict.fromkeys(pools, 1)}
+        floors |= {("schedule", index): floor.min for index, floor in enumerate(model.schedule)}
+        for where, sizes in floors.items():
+            needed = minimum + sum(max(sizes.get(role, 0) - pool.min, 0) * pool.gpus for role, pool in pools.items())
+            if needed > (budget or 0):
+                message = f"with the other minimums this needs {needed} GPUs, but gpuBudget is {budget}"
+                yield error(message, "models", name, *where)
 
 
 def _variants(spec: Spec) -> Iterator[Finding]:
@@ -72,6 +81,8 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     yield from _parser(model)
     yield from _engine(model, shape)
     yield from _cache(model, shape)
+    yield from _schedule(model)
+    yield from _local_prefill(model)
     yield from review_pairing(model, shape)
     for role, pool in model.pools.by_role().items():
         yield from _bounds(role, pool)
@@ -112,6 +123,27 @@ def _engine(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
         yield error(f"the model takes at most {context:,} tokens; set that or less", "engine", "maxModelLen")
     for section, message in forbidden(engine.args, engine.env, per_pool=False):
         yield error(message, "engine", section)
+
+
+def _schedule(model: Model) -> Iterator[Finding]:
+    pools = model.pools.by_role()
+    for index, floor in enumerate(model.schedule):
+        for role, size in floor.min.items():
+            where = ("schedule", index, "min", role)
+            if role in pools and size > pools[role].max:
+                yield error(f"{size} is above the pool's max ({pools[role].max})", *where)
+            elif role not in pools and not (role is Role.ENCODE and model.engine.kind is EngineKind.MOCK):
+                yield error(f"there is no such pool; the pools are {', '.join(pools)}", *where)
+
+
+def _local_prefill(model: Model) -> Iterator[Finding]:
+    if model.router.local_prefill is LocalPrefill.NEVER:
+        return
+    where = ("router", "localPrefill")
+    if model.router.mode is not RouterMode.KV or model.pools.aggregated:
+        yield error("this needs prefill and decode pools, and `mode: kv`", *where)
+    elif model.pools.encode:
+        yield error("decode workers cannot read what an encode pool has made; remove this key", *where)
 
 
 def _bounds(role: Role, pool: Pool) -> Iterator[Finding]:

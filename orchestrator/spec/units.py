@@ -67,6 +67,7 @@ Seconds = Annotated[
     PlainSerializer(lambda seconds: f"{seconds}s"),
     WithJsonSchema({"type": "string"}),
 ]
+PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 Share = Annotated[
     float, Field(gt=0, lt=1), BeforeValidator(_parse_share), WithJsonSchema({"type": ["number", "string"]})
 ]

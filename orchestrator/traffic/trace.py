@@ -15,6 +15,7 @@ from orchestrator.traffic.trace_rows import HEADER_WITHIN_LINES, csv_rows, moonc
 
 MAX_REQUESTS = 2_000_000
 MAX_DAYS = 31
+_DATES_S = (1e9, 4e9)  # the years 2001 to 2096
 _MAX_LINE = 1_000_000
 _END_OF_TITLE = re.compile(r"[{}]|^\s*\[\s*$|timestamp", re.IGNORECASE)
 _NOTES = {
@@ -28,6 +29,7 @@ _NOTES = {
 class Trace:
     requests: list[Request]  # the first is due at time 0
     irregular: dict[str, int]  # rows, by what was wrong with them
+    start_s: float | None = None  # since 1970, if its timestamps have dates
 
     @property
     def rate(self) -> float:
@@ -68,7 +70,7 @@ def read_trace(path: Path, rate_scale: float = 1.0) -> Trace:
             "Look for a stray timestamp, cut the trace, or raise --rate-scale."
         )
     requests = [row._replace(due_s=round((row.due_s - start_s) / rate_scale, 6)) for row in kept]
-    return Trace(requests, dict(+irregular))
+    return Trace(requests, dict(+irregular), start_s if _DATES_S[0] < start_s < _DATES_S[1] else None)
 
 
 def _read_rows(path: Path) -> list[Request]:

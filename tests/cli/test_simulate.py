@@ -129,3 +129,22 @@ def test_workers_of_four_ranks_hold_a_wave_with_about_a_quarter_as_many(tmp_path
         return max(sizes)
 
     assert peak(4) == pytest.approx(peak(1) / 4, abs=1)
+
+
+@pytest.mark.parametrize(("wake_timeout", "failed"), [("1m", 0), ("5s", 1)])
+def test_an_idle_model_costs_nothing_and_its_next_request_waits_for_a_start_up(tmp_path, wake_timeout, failed):
+    requests = [Request(due_s, 500, 20) for due_s in (*range(30), 1800, *range(1830, 1850))]
+    pools = {role: {"min": 0, "initial": 1} for role in ("prefill", "decode")}
+    result = simulate(tmp_path, requests, pools=pools, idleAfter="1m", wakeTimeout=wake_timeout)
+    assert {"prefill": 0, "decode": 0} in [change["desired"] for change in result["timeline"]]
+    assert result["gpu_hours"] < 2 * 200 / 3600 and result["failed"] == failed
+    assert result["attainment"] == pytest.approx(50 / 51, abs=1e-3)
+
+
+def test_a_schedule_counts_from_the_start_that_is_given(tmp_path):
+    floor = {"cron": "0 9 * * *", "timeZone": "Asia/Tokyo", "for": "2m", "min": {"decode": 4}}
+    requests = [Request(due_s, 500, 20) for due_s in range(0, 600, 5)]
+    result = simulate(tmp_path, requests, "--start=2027-03-01T08:55+09:00", schedule=[floor])
+    (raised, lowered) = (change for change in result["timeline"] if change["time_s"] > 0)
+    assert raised["desired"]["decode"] == 4 and 260 < raised["time_s"] <= 280 and 420 <= lowered["time_s"] < 450
+    assert result["forecasts"]

@@ -10,7 +10,7 @@ def test_load_grows_the_pools_and_each_change_is_announced():
     plane.run(30, rate=20)
     assert min(plane.sizes().values()) >= 4
     assert any(event.startswith("prefill 1 → ") for event in plane.backend.events)
-    assert "prefill 1 → " in plane.status.decisions[0].text
+    assert plane.status.decisions[-1].text == plane.backend.events[-1]
 
 
 def test_a_failed_scrape_holds_the_pools_and_is_announced_once():

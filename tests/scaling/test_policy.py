@@ -1,10 +1,13 @@
+import itertools
 from dataclasses import replace
 
 import pytest
 
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Reason
-from orchestrator.scaling.observation import ModelObservation, PoolObservation
+from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Step, Traffic
+from orchestrator.scaling.policy import step
+from orchestrator.scaling.tuning import Tuning
 from tests.support.fleet import Fleet
 
 
@@ -30,7 +33,7 @@ def test_measured_latency_and_backlog_override_the_estimate():
 def test_zero_traffic_shrinks_to_the_minimum():
     fleet = Fleet(6, 6)
     fleet.run(600, rate=20)
-    assert fleet.run(420, rate=0)[-1] == (1, 1)
+    assert fleet.run(600, rate=0)[-1] == (1, 1)
 
 
 def test_a_failed_scrape_holds_and_alerts():
@@ -103,3 +106,79 @@ def test_a_short_budget_goes_to_the_model_with_the_requests_and_stays_there():
     assert fleet.sizes("b") == (1, 1) and sum(fleet.sizes("a")) == 18 and min(fleet.sizes("a")) >= 8
     assert len(set(sizes[400:900])) == 1
     assert Reason.BUDGET in (fleet.reason(Role.PREFILL, "a"), fleet.reason(Role.DECODE, "a"))
+
+
+def test_a_step_changes_nothing_that_it_is_given():
+    fleet = Fleet(2, 2)
+    fleet.run(100, rate=8)
+    arguments = (Observation(160, {"m": fleet.serve("m", 30)}), fleet.goal, fleet.policy.state, Tuning())
+    before = repr(arguments)
+    assert step(*arguments) == step(*arguments) and repr(arguments) == before
+
+
+@pytest.mark.parametrize("is_growing", [False, True])
+def test_a_worker_that_is_unready_for_a_moment_is_not_taken_for_a_quick_start(is_growing):
+    def one_unready(seen):
+        counts = seen.pools[Role.DECODE].workers
+        return with_pool(Role.DECODE, workers=WorkerCounts(counts.ready - 1, counts.starting + 1))(seen)
+
+    fleet = Fleet(3, 3, startup_s=300)
+    fleet.run(900, rate=50)
+    fleet.run(20, rate=90 if is_growing else 50)
+    fleet.run(4, 50, one_unready)
+    fleet.run(300, rate=50)
+    assert fleet.decision[PoolKey("m", Role.DECODE)].forecast.ahead_s == pytest.approx(300, abs=3)
+    assert min(fleet.run(40, rate=2)[-1]) >= 11
+
+
+def test_partial_data_grows_a_pool_and_never_shrinks_one():
+    def partial(seen):
+        return replace(seen, traffic=replace(seen.traffic, is_partial=True))
+
+    fleet = Fleet(2, 2)
+    grown = fleet.run(200, 40, partial)[-1]
+    assert min(grown) >= 8 and set(fleet.run(1500, 1, partial)) == {grown}
+    assert fleet.reason(Role.DECODE) is Reason.NO_METRICS
+
+
+def test_it_shrinks_although_one_scrape_in_25_fails():
+    ticks = itertools.count()
+    sizes = Fleet(9, 9).run(1500, 1, lambda seen: seen if next(ticks) % 25 else replace(seen, traffic=None))
+    assert sizes[-1] == Fleet(9, 9).run(1500, 1)[-1] <= (1, 2)
+
+
+def test_it_shrinks_although_kv_in_transit_counts_as_queued():
+    def in_transit(seen):
+        steps = [s._replace(queued_decodes=1, queued_kv_tokens=2000) for s in seen.pools[Role.DECODE].steps]
+        return with_pool(Role.DECODE, steps=steps)(seen)
+
+    assert Fleet(9, 9).run(1500, 6, in_transit)[-1] == Fleet(9, 9).run(1500, 6)[-1] <= (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("fleet", "reason"), [({"startup_s": 300}, Reason.STARTING), ({"most": 2}, Reason.AT_MAX)], ids=["starting", "max"]
+)
+def test_pools_whose_requests_wait_say_what_holds_them_back(fleet, reason):
+    fleet, reasons = Fleet(1, 1, **fleet), set()
+    fleet.run(20, rate=12)
+    for _ in range(200):
+        fleet.run(1, rate=12)
+        reasons |= {fleet.reason(Role.PREFILL), fleet.reason(Role.DECODE)}
+    assert reason in reasons and Reason.STEADY not in reasons
+
+
+@pytest.mark.parametrize(("every_s", "answer_s"), [(10, 2), (10, 9), (3, 2), (60, 30)])
+@pytest.mark.parametrize("step_s", [0.02, 0.049, 0.08])
+def test_one_request_at_a_time_needs_one_worker_in_each_pool(every_s, answer_s, step_s):
+    ticks = itertools.count()
+
+    def one_client(seen):
+        age_s = next(ticks) % every_s
+        seen = with_pool(Role.PREFILL, steps=[Step(0.5, 3000) if age_s == 0 else Step()])(seen)
+        seen = with_pool(Role.DECODE, steps=[Step(step_s, 0, 1, 3000 + age_s) if 0 < age_s <= answer_s else Step()])(
+            seen
+        )
+        ended = Traffic(1, 0, 1, 3000, answer_s / step_s, 0, 0.5, step_s)
+        return replace(seen, traffic=ended if age_s == answer_s else Traffic(1, age_s == 0))
+
+    assert set(Fleet().run(600, 0, one_client)) == {(1, 1)}

@@ -8,6 +8,7 @@ from orchestrator.control.api import control_pb2
 from orchestrator.control.api.service import ControlService
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
+from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.observation import Observation
@@ -28,6 +29,7 @@ class InMemoryBackend:
 
     def __init__(self, spec):
         self.spec, self.stored, self.events = spec, None, []
+        self.memory = {}
         self.is_leader, self.may_shrink, self.problems, self.outage = True, True, {}, None
         self.rates, self.distortions = {}, {}  # by model
         self.fleet = Fleet(models=list(spec.models))
@@ -60,6 +62,12 @@ class InMemoryBackend:
     async def store(self, state):
         self.stored = state
 
+    async def remember(self, name, text):
+        self.memory[name] = text
+
+    async def recall(self, name):
+        return self.memory.get(name)
+
     async def announce(self, text, *, is_warning):
         self.events.append(text)
 
@@ -80,7 +88,11 @@ class ControlPlane:
         self.restart()
 
     def restart(self):
-        self.controller = Controller(self.backend, self.backend, self._feed_gateway, self.backend)
+        async def serves(url, names):
+            return True
+
+        self.waker = Waker(serves)
+        self.controller = Controller(self.backend, self.backend, self.waker, self._feed_gateway, self.backend)
 
     def _feed_gateway(self, observed, shares):
         self.shares = {variant: share for variants in shares.values() for variant, share in variants.items()}

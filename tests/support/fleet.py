@@ -1,5 +1,6 @@
 """A fluid model of serving pools, in virtual time, for driving the policy through what the simulator cannot stage."""
 
+import math
 import time
 from collections import defaultdict
 
@@ -71,6 +72,9 @@ class Fleet:
 
     def serve(self, model, rate):
         prefill, decode = (self.pools[PoolKey(model, role)] for role in (Role.PREFILL, Role.DECODE))
+        if not (prefill.ready and decode.ready):
+            pools = {Role.PREFILL: PoolObservation(prefill.counts()), Role.DECODE: PoolObservation(decode.counts())}
+            return ModelObservation(pools, Traffic(1, 0), held=math.ceil(rate))
         arrivals, context = int(self.rng.poisson(rate)), PROMPT + ANSWER / 2
         most_decoded = decode.ready * KV_CAPACITY / (IDLE_STEP_S + STEP_S_PER_TOKEN * KV_CAPACITY) / context / ANSWER
         capacity = min(prefill.ready * TOKENS_PER_S / PROMPT / self.hidden_slowdown, most_decoded)

@@ -28,7 +28,10 @@ spec:
     # By name, so that each is open only on the pods that have it.
     - ports: [{port: gateway}, {port: control}, {port: metrics}]
     - ports: [{port: http}]
-      {{- if or (hasKey .Values "gateway") (gt (len .Values.models) 1) (hasKey (values .Values.models | first | default dict) "batch") }}
+      {{- $model := values .Values.models | first | default dict }}
+      {{- $scalesToZero := false }}
+      {{- range $model.pools }}{{ if eq (toString (. | default dict).min) "0" }}{{ $scalesToZero = true }}{{ end }}{{ end }}
+      {{- if or (hasKey .Values "gateway") (gt (len .Values.models) 1) (hasKey $model "batch") $scalesToZero }}
       # The frontends ask for no key.
       from:
         - namespaceSelector:

@@ -14,6 +14,7 @@ from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.commits import CommitFinder
 from orchestrator.backends.kubernetes.events import Events
 from orchestrator.backends.kubernetes.lease import Lease
+from orchestrator.backends.kubernetes.memory import Memory
 from orchestrator.backends.kubernetes.objects import DesiredState, model_objects
 from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
 from orchestrator.backends.kubernetes.phase import Phase, given_up_for, phase_of
@@ -41,6 +42,7 @@ class KubernetesBackend:
         self._cache, self._specs, self._commits = Cache(api, release), Specs(api, release), CommitFinder()
         self.lease = Lease(api, partial(self._blank, "coordination.k8s.io/v1", "Lease", "leader"), pod_name)
         self._state = State(api, self._cache, partial(self._blank, "v1", "ConfigMap", "state"), self._leads)
+        self._memory = Memory(api, release, partial(self._blank, "v1", "ConfigMap"))
         self._events = Events(api, self._cache, release)
         self._reconciler = Reconciler(api, self._cache, self._events, self._leads)
         self._running: Running = {}
@@ -87,6 +89,13 @@ class KubernetesBackend:
 
     async def store(self, state: str) -> None:
         await asyncio.to_thread(self._state.write, controller=state)
+
+    async def remember(self, name: str, text: str) -> None:
+        if self._leads():
+            await asyncio.to_thread(self._memory.remember, name, text)
+
+    async def recall(self, name: str) -> str | None:
+        return await asyncio.to_thread(self._memory.recall, name)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         if self._leads():

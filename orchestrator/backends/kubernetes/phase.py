@@ -32,4 +32,5 @@ def given_up_for(desired: DesiredState, newest: Revision) -> str | None:
 def _only_the_newest_serves(objects: ModelObjects, revisions: dict[str, Revision]) -> bool:
     olds = (group for label, old in revisions.items() if label != objects.revision for group in old.values())
     newest = revisions.get(objects.revision, {})
-    return all(newest.get(part, Group()).ready() for part in objects.deployments) and not any(map(Group.staying, olds))
+    groups = (newest.get(part, Group()) for part in objects.deployments)
+    return all(group.ready() or group.wanted == 0 for group in groups) and not any(map(Group.staying, olds))

@@ -24,6 +24,7 @@ HTTP_PORT = 8000
 PORTS = WorkerPorts(*range(9090, 9090 + len(fields(WorkerPorts))))
 
 _MODELS, _HOME = "/var/cache/models", "/var/cache/home"
+_FIND_WORKERS_S = 15
 _PROBE_S = 2
 _EXIT_S = 30
 LEAVE_SERVICE_S = 5  # proxies go on sending to a pod for a moment after it begins to terminate
@@ -67,7 +68,9 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
 def frontend_pod(release: Release, site: Site, spec: Spec) -> Native:
     settings, command = spec.kubernetes, frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
     # /health is fine long before a frontend has found its workers, and until then it would answer 404.
-    has_model = {"httpGet": {"path": f"/v1/models/{quote(site.served_names[-1])}", "port": HTTP_PORT}}
+    has_model: Native = {"httpGet": {"path": f"/v1/models/{quote(site.served_names[-1])}", "port": HTTP_PORT}}
+    if site.model.scales_to_zero:  # there may be none to find
+        has_model = {"httpGet": {"path": "/health", "port": HTTP_PORT}, "initialDelaySeconds": _FIND_WORKERS_S}
     container = _dynamo_container(site, command, settings) | {
         "ports": [{"name": "http", "containerPort": HTTP_PORT}],
         "startupProbe": has_model | _probe_for(settings.startup_timeout),

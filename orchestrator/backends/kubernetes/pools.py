@@ -7,7 +7,7 @@ from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND
 from orchestrator.backends.kubernetes.objects import ModelObjects
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS
-from orchestrator.backends.kubernetes.revisions import WANTED, Group, Revision, is_in_use
+from orchestrator.backends.kubernetes.revisions import Group, Revision, is_in_use
 from orchestrator.backends.probes import Probes
 from orchestrator.pools import Serving, Worker, WorkerCounts
 from orchestrator.spec.kubernetes import Native
@@ -27,10 +27,10 @@ def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions:
     for role, pool in model.pools.by_role().items():
         groups = [revision[role] for revision in revisions.values() if role in revision]
         newest = revisions.get(objects.revision, {}).get(role, Group())
-        if len(revisions) == 1 and newest.replicas == newest.number(WANTED) > 0:
+        if len(revisions) == 1 and newest.replicas == newest.wanted:
             pools[role] = newest.counts()
         else:
-            wanted = next(filter(None, (group.number(WANTED) for group in [newest, *groups])), pool.initial_size)
+            wanted = next((group.wanted for group in [newest, *groups] if group.wanted is not None), pool.initial_size)
             counts = [group.counts() for group in groups]
             ready = min(sum(count.ready for count in counts), wanted)
             surplus = max(sum(count.running for count in counts) - wanted, 0)

@@ -28,6 +28,11 @@ class Group:
         return int(text) if (text := self.annotation(annotation)).isdecimal() else 0
 
     @property
+    def wanted(self) -> int | None:
+        """The policy's size for the pool, which an upgrade may hold it back from."""
+        return self.number(WANTED) if self.annotation(WANTED).isdecimal() else None
+
+    @property
     def replicas(self) -> int:
         return self.deployment["spec"]["replicas"] if self.deployment else 0
 

@@ -51,7 +51,7 @@ def next_step(new: RevisionState, olds: Sequence[RevisionState], frontends: int,
     old = _kept_up(olds)
     is_short = lacks_gpus or any(pool.pending for pool in new.pools.values())
     # Until the new revision has shown that it can serve, nothing says that the old one's workers will be replaced.
-    floors = {role: 1 if served else min(size, old.minimums[role]) for role, size in old.wanted.items()}
+    floors = {role: min(size, 1 if served else max(old.minimums[role], 1)) for role, size in old.wanted.items()}
     keep = {
         role: max(math.ceil(size * (1 - served)) - is_short * math.ceil(size / _STEPS), floors[role])
         for role, size in old.wanted.items()

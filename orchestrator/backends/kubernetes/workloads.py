@@ -43,7 +43,9 @@ class Workloads:
         wanted = {key.role: pool.desired for key, pool in decision.items() if key.model == name}
         minimums = {role.value: pool.min for role, pool in pools.items()}
         olds = [old for label, old in revisions.items() if label != objects.revision and _can_be_sized(old)]
-        new = _state_of(newest, wanted, minimums, {role.value: pool.gpus for role, pool in pools.items()})
+        # A model that has scaled to zero wakes for an upgrade, which must show that the new revision can serve.
+        awake = {role: max(size, 1) for role, size in wanted.items()} if olds else wanted
+        new = _state_of(newest, awake, minimums, {role.value: pool.gpus for role, pool in pools.items()})
         states = [_state_of(old, wanted, minimums) for old in olds]
         step, attempt = next_step(new, states, spec.kubernetes.frontend.replicas, self._free_gpus), None
         if not new.serves and any(state.frontends.desired for state in states):
@@ -108,7 +110,7 @@ def _state_of(
         revision[FRONTEND].counts(),
         {role: revision[role].counts() for role in gpus},
         gpus,
-        {role: wanted.get(Role(role)) or revision[role].number(WANTED) or 1 for role in gpus},
+        {role: wanted.get(Role(role), revision[role].wanted or 1) for role in gpus},
         {role: minimums.get(role, 1) for role in gpus},
     )
 

@@ -3,37 +3,42 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import msgspec
 from aiohttp import web
 
 from orchestrator.backends.base import Backend, ObservedState
+from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
 from orchestrator.spec.model import Spec
 
+_ARGUMENTS: dict[str, Any] = {"resize": list[tuple[PoolKey, PoolDecision]]}
+_ARGUMENTS |= dict.fromkeys(("look", "store", "remember", "recall", "announce"), dict)
+
 
 @asynccontextmanager
 async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
-    async def look(_: web.Request) -> web.Response:
-        observed = await backend.look()
-        return web.Response(body=msgspec.json.encode((observed.fleet, observed.stored)))
+    async def call(request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        arguments = msgspec.json.decode(await request.read(), type=_ARGUMENTS[name])
+        try:
+            if name == "look":
+                observed = await backend.look()
+                answer: object = (observed.fleet, observed.stored)
+            elif name == "resize":
+                await backend.resize(dict(arguments))
+                answer = None
+            else:
+                answer = await getattr(backend, name)(**arguments)
+        except TrimtabError as error:
+            return web.Response(status=409, text=str(error))
+        return web.Response(body=msgspec.json.encode(answer))
 
-    async def resize(request: web.Request) -> web.Response:
-        await backend.resize(dict(msgspec.json.decode(await request.read(), type=list[tuple[PoolKey, PoolDecision]])))
-        return web.Response()
-
-    async def store(request: web.Request) -> web.Response:
-        await backend.store(await request.json())
-        return web.Response()
-
-    async def announce(request: web.Request) -> web.Response:
-        await backend.announce(**await request.json())
-        return web.Response()
-
-    application = web.Application()
-    application.add_routes(web.post(f"/{call.__name__}", call) for call in (look, resize, store, announce))
+    application = web.Application(client_max_size=0)
+    application.add_routes([web.post("/{name}", call)])
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     try:
@@ -46,7 +51,7 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
 @asynccontextmanager
 async def connect(socket: Path, spec: Spec) -> AsyncIterator[Backend]:
     connector = aiohttp.UnixConnector(str(socket))
-    async with aiohttp.ClientSession("http://supervisor", connector=connector, raise_for_status=True) as session:
+    async with aiohttp.ClientSession("http://supervisor", connector=connector) as session:
         yield _Client(session, spec)
 
 
@@ -55,18 +60,27 @@ class _Client:
         self._session, self._spec = session, spec
 
     async def look(self) -> ObservedState:
-        fleet, stored = msgspec.json.decode(await self._call("look", None), type=tuple[dict[str, Serving], str | None])
+        fleet, stored = msgspec.json.decode(await self._call("look", {}), type=tuple[dict[str, Serving], str | None])
         return ObservedState(self._spec, fleet, stored)
 
     async def resize(self, decision: Decision) -> None:
         await self._call("resize", list(decision.items()))
 
     async def store(self, state: str) -> None:
-        await self._call("store", state)
+        await self._call("store", {"state": state})
+
+    async def remember(self, name: str, text: str) -> None:
+        await self._call("remember", {"name": name, "text": text})
+
+    async def recall(self, name: str) -> str | None:
+        text: str | None = msgspec.json.decode(await self._call("recall", {"name": name}))
+        return text
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         await self._call("announce", {"text": text, "is_warning": is_warning})
 
     async def _call(self, name: str, argument: object) -> bytes:
         async with self._session.post(f"/{name}", data=msgspec.json.encode(argument)) as response:
+            if not response.ok:
+                raise TrimtabError(await response.text())
             return await response.read()

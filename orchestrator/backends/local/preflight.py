@@ -27,7 +27,7 @@ def fit_to_host(checked: CheckedSpec, host: Host, say: Callable[[str], None]) ->
     first = [(worker_needs(checked, key), pool.initial_size) for key, pool in spec.pools()]
     gpus = sum(needs.gpus * count for needs, count in first)
     memory = sum(needs.memory_bytes * count for needs, count in first)
-    if gpus and not host.gpus:
+    if any(needs.gpus for needs, _ in first) and not host.gpus:
         raise TrimtabError("The gpu engine needs an NVIDIA GPU, and none was found. Try --engine cpu or --engine mock.")
     if gpus > len(host.gpus):
         raise TrimtabError(f"The pools start on {gpus} GPUs, and this machine has {len(host.gpus)}. Make them smaller.")

@@ -12,6 +12,7 @@ from functools import partial
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.local.child import Child, State, Surroundings
 from orchestrator.backends.local.host import LOOPBACK
+from orchestrator.backends.local.memory import Memory
 from orchestrator.backends.local.pool import Pool, Recipe, WorkerProcess
 from orchestrator.backends.local.preflight import worker_needs
 from orchestrator.backends.local.programs import Programs
@@ -21,7 +22,7 @@ from orchestrator.backends.probes import Probes
 from orchestrator.launch.command import Site
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision
-from orchestrator.scaling.timeline import EventRecorder
+from orchestrator.timeline import EventRecorder
 from orchestrator.worker.addresses import http_url
 
 _POLL_S = 0.1
@@ -48,6 +49,7 @@ class Supervisor:
         self.recorder = EventRecorder({key: pool.initial_size for key, pool in setup.spec.pools()})  # monotonic clock
         self._stopping = False
         self._stored: str | None = None
+        self._memory, self._first_startup_s = Memory(setup.logs), dict[str, float]()
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
         for index, name in enumerate(setup.spec.models):
             self._add_model(index, name)
@@ -83,11 +85,18 @@ class Supervisor:
             self._tasks.create_task(
                 frontend.run(self._programs.frontend(frontend.site, frontend.host, frontend.port, frontend.url))
             )
+        began_s = time.monotonic()
         for key, pool in self.setup.spec.pools():
             await self.pools[key].resize(pool.initial_size)
         await _until(lambda: all(child.state is State.READY for child in [*self._frontends, *self._workers()]))
+        self._first_startup_s = {
+            key.model: max(worker.since_s for worker in pool.workers) - began_s
+            for key, pool in self.pools.items()
+            if pool.workers
+        }
         for frontend in self._frontends:
-            while not await self._probes.lists_models(frontend.url, frontend.site.served_names):
+            is_awake = all(pool.initial_size for pool in frontend.site.model.pools.by_role().values())
+            while is_awake and not await self._probes.lists_models(frontend.url, frontend.site.served_names):
                 await asyncio.sleep(_POLL_S)
         self.recorder.begin(time.monotonic())
         self._tasks.create_task(self._controller.run(self._programs.controller(self.setup)))
@@ -110,7 +119,9 @@ class Supervisor:
             counts = {role: pool.counts() for role, pool in pools.items()}
             live, *batch = (frontend.url for frontend in self._frontends if frontend.site is site)
             workers = {role: pool.ready() for role, pool in pools.items()}
-            fleet[name] = Serving([site.namespace], [live], counts, workers, site.served_names, batch)
+            fleet[name] = Serving(
+                [site.namespace], [live], counts, workers, site.served_names, batch, self._first_startup_s.get(name)
+            )
         return ObservedState(self.setup.spec, fleet, self._stored)
 
     async def resize(self, decision: Decision) -> None:
@@ -123,6 +134,12 @@ class Supervisor:
 
     async def store(self, state: str) -> None:
         self._stored = state
+
+    async def remember(self, name: str, text: str) -> None:
+        self._memory.remember(name, text)
+
+    async def recall(self, name: str) -> str | None:
+        return self._memory.recall(name)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         self.setup.say(text)

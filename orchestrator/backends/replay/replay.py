@@ -1,10 +1,12 @@
 """Replays requests against one model of a spec, on the hardware that its `simulated` section describes."""
 
+import bisect
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,15 @@ from orchestrator.launch.command import router_settings
 from orchestrator.launch.simulated import simulated_engine
 from orchestrator.pools import PoolKey, Role
 from orchestrator.scaling.goal import Goal
-from orchestrator.scaling.observation import ModelObservation, Observation
+from orchestrator.scaling.observation import TICK_S, ModelObservation, Observation
 from orchestrator.scaling.policy import Policy
-from orchestrator.scaling.timeline import EventRecorder, History
+from orchestrator.scaling.tuning import Tuning
 from orchestrator.spec.model import Model
+from orchestrator.timeline import EventRecorder, History
 from orchestrator.traffic.request import Outcome, Request
 
-TOO_LONG = "prompt too long"
+TOO_LONG, NOT_AWAKE = "prompt too long", "not awake within wakeTimeout"
+USUAL_START = datetime(2024, 1, 1, tzinfo=UTC)  # a Monday
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,26 @@ class Replay:
 
     def run(self, controller: Controller | None = None) -> tuple[list[Outcome], float]:
         """Each request's outcome, and the GPU-hours."""
-        replayed = run_simulator(self.requests_file, self.cluster, controller)
+        asleep_s: list[float] = []  # the ticks at which a pool had no ready worker
+        awake_s: list[float] = []
+
+        def watching(time_s: float, seen: ModelObservation) -> Mapping[Role, int]:
+            assert controller
+            (awake_s if all(pool.workers.ready for pool in seen.pools.values()) else asleep_s).append(time_s)
+            return controller(time_s, seen)
+
+        def as_the_gateway_ends_it(outcome: Outcome) -> Outcome:
+            """The simulator would let it wait for ever."""
+            index = bisect.bisect(awake_s, outcome.due_s)
+            waited_s = awake_s[index] - outcome.due_s - TICK_S if index < len(awake_s) else 0
+            is_late = waited_s > self.model.wake_timeout
+            return Outcome(outcome.due_s, outcome.input_tokens, error=NOT_AWAKE) if is_late else outcome
+
+        replayed = run_simulator(self.requests_file, self.cluster, controller and watching)
+        outcomes = map(as_the_gateway_ends_it, replayed.outcomes) if asleep_s else replayed.outcomes
         pools = self.model.pools.by_role()
         gpu_seconds = sum(seconds * pools[role].gpus for role, seconds in replayed.worker_seconds.items())
-        return [*replayed.outcomes, *self.refused], gpu_seconds / 3600
+        return [*outcomes, *self.refused], gpu_seconds / 3600
 
 
 def cluster_of(subject: Subject, folder: Path) -> Cluster:
@@ -77,9 +97,17 @@ def replay_of(subject: Subject, requests: Sequence[Request], folder: Path) -> It
 class Autoscaler:
     """The policy as the simulator's controller, with a record of what it did."""
 
-    def __init__(self, goal: Goal, sizes: Mapping[Role, int], progress: Callable[[float], None] | None = None) -> None:
+    def __init__(
+        self,
+        goal: Goal,
+        sizes: Mapping[Role, int],
+        progress: Callable[[float], None] | None = None,
+        start_s: float = USUAL_START.timestamp(),
+        tuning: Tuning | None = None,
+    ) -> None:
+        """`start_s` is the trace's first moment on the wall clock, for schedules."""
         (self._name,) = goal.targets
-        self._policy, self._progress = Policy(goal), progress
+        self._policy, self._progress, self._start_s = Policy(goal, tuning), progress, start_s
         self._recorder = EventRecorder({PoolKey(self._name, role): size for role, size in sizes.items()})
         self._recorder.begin(0)
 
@@ -88,7 +116,7 @@ class Autoscaler:
         return self._recorder.history
 
     def __call__(self, time_s: float, seen: ModelObservation) -> Mapping[Role, int]:
-        decision = self._policy.decide(Observation(time_s, {self._name: seen}))
+        decision = self._policy.decide(Observation(self._start_s + time_s, {self._name: seen}))
         self._recorder.decided(time_s, decision)
         self._recorder.counted(time_s, {key: seen.pools[key.role].workers.ready for key in decision})
         if self._progress:

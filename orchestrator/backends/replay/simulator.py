@@ -133,6 +133,7 @@ class _Ticks:
             most_requests=_MAX_REQUESTS_PER_RANK,
             router_backlog=self._telemetry.get(f"router_pending_{side}_requests", 0),
             ranks=ranks_of(engine),
+            first_startup_s=self._cluster.startup_s,
         )
 
     def _traffic(self, snapshot: Mapping[str, Any]) -> Traffic:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.scaling.goal import Goal, LatencyTargets
-from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.footprint import gpu_of, names_a_gpu
 from orchestrator.spec.goal import goal_of
 from orchestrator.spec.gpu_timings import with_gpu_timings
@@ -63,6 +63,7 @@ def _assumptions(model: Model) -> list[str]:
         "step times are Dynamo's generic ones; set simulated.gpu or simulated.profile": not simulated.profile,
         "a worker's KV size is a guess; set simulated.gpu or simulated.kvBlocks": not is_sized,
         f"workers are taken to start in {_USUAL_STARTUP_S:.0f} s; set simulated.startup": simulated.startup is None,
+        "router.localPrefill is not simulated": model.router.local_prefill is not LocalPrefill.NEVER,
         "the disk tier is not simulated": model.cache and model.cache.disk,
     }
     return [note for note, applies in notes.items() if applies]

@@ -183,7 +183,7 @@ class ModelStatus(_message.Message):
     def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ..., public_name: _Optional[str] = ..., share: _Optional[float] = ..., rollout: _Optional[_Union[RolloutStatus, _Mapping]] = ...) -> None: ...
 
 class PoolStatus(_message.Message):
-    __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin")
+    __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin", "load", "load_foretold", "load_ahead", "startup_s", "period_s")
     DESIRED_FIELD_NUMBER: _ClassVar[int]
     STARTING_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +198,11 @@ class PoolStatus(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FORETOLD_FIELD_NUMBER: _ClassVar[int]
+    LOAD_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    STARTUP_S_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_S_FIELD_NUMBER: _ClassVar[int]
     desired: int
     starting: int
     ready: int
@@ -212,7 +217,12 @@ class PoolStatus(_message.Message):
     reason: str
     detail: str
     pin: PinStatus
-    def __init__(self, desired: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., draining: _Optional[int] = ..., pending: _Optional[int] = ..., advised: _Optional[int] = ..., min: _Optional[int] = ..., max: _Optional[int] = ..., gpus_per_worker: _Optional[int] = ..., waiting: _Optional[int] = ..., skew: _Optional[float] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., pin: _Optional[_Union[PinStatus, _Mapping]] = ...) -> None: ...
+    load: float
+    load_foretold: float
+    load_ahead: float
+    startup_s: float
+    period_s: float
+    def __init__(self, desired: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., draining: _Optional[int] = ..., pending: _Optional[int] = ..., advised: _Optional[int] = ..., min: _Optional[int] = ..., max: _Optional[int] = ..., gpus_per_worker: _Optional[int] = ..., waiting: _Optional[int] = ..., skew: _Optional[float] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., pin: _Optional[_Union[PinStatus, _Mapping]] = ..., load: _Optional[float] = ..., load_foretold: _Optional[float] = ..., load_ahead: _Optional[float] = ..., startup_s: _Optional[float] = ..., period_s: _Optional[float] = ...) -> None: ...
 
 class PinStatus(_message.Message):
     __slots__ = ("pools", "is_ratio", "until_s")

@@ -46,6 +46,15 @@ class Listener:
             raise InputError(f"{error.filename}: {error.strerror}") from None
 
 
+@dataclass(frozen=True)
+class GatewayPlace:
+    discovery: str  # the address at which Envoy asks the controller
+    token: str | None
+    host: str  # on which Envoy listens
+    port: int
+    keys: Path | None
+
+
 class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     def __init__(self, token: str) -> None:
         self._expected = f"Bearer {token}".encode()

@@ -66,7 +66,7 @@ def sizes_for_step(rollout: Rollout, goal: Goal, loads: Mapping[PoolKey, float])
             if key.role is role or (key.role.prefills and role.prefills) or (key.role.decodes and role.decodes)
         )
         sizes[PoolKey(rollout.variant, role)] = min(
-            max(math.ceil(_HEADROOM * rollout.steps[0] * sum(alike)), bounds.least), bounds.most
+            max(math.ceil(_HEADROOM * rollout.steps[0] * sum(alike)), bounds.least, 1), bounds.most
         )
     return sizes
 

@@ -1,14 +1,15 @@
-"""The record of what was decided: each change of size, each alert once, and the workers that were ready."""
+"""The record of what was decided: each change of size, each alert once, ready workers and forecasts."""
 
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from orchestrator.pools import PoolKey
-from orchestrator.scaling.decision import Decision, Reason
+from orchestrator.scaling.decision import Decision, Forecast, Reason
 
 _ALERT_REPEAT_S = 300
 _ENTRIES_KEPT = 100_000
+_FORECASTS_SHOWN = 600
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,26 @@ class History:
     changes: deque[Change] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
     alerts: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
     ready: deque[tuple[float, Mapping[PoolKey, int]]] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
+    forecasts: deque[tuple[float, PoolKey, Forecast]] = field(default_factory=lambda: deque(maxlen=_ENTRIES_KEPT))
+
+    def foretold(self, key: PoolKey, time_s: float) -> float | None:
+        """The load that was expected for that time, one start-up before."""
+        made = (
+            told for then_s, pool, told in reversed(self.forecasts) if pool == key and then_s + told.ahead_s <= time_s
+        )
+        return next((told.expected for told in made), None)
+
+    def thinned_forecasts(self) -> list[tuple[float, PoolKey, Forecast]]:
+        times_s = sorted({time_s for time_s, _, _ in self.forecasts})
+        shown_s = set(times_s[:: len(times_s) // _FORECASTS_SHOWN + 1])
+        return [entry for entry in self.forecasts if entry[0] in shown_s]
 
     def counted_from(self, start_s: float) -> "History":
         return History(
             deque(replace(change, time_s=max(0, change.time_s - start_s)) for change in self.changes),
             deque((max(0, time_s - start_s), alert) for time_s, alert in self.alerts),
             deque((max(0, time_s - start_s), sizes) for time_s, sizes in self.ready),
+            deque((time_s - start_s, key, told) for time_s, key, told in self.forecasts if time_s >= start_s),
         )
 
 
@@ -39,6 +54,7 @@ class EventRecorder:
         self.history = History()
         self._desired, self._is_first = dict(desired), True
         self._alerted_s: dict[tuple[PoolKey, Reason], float] = {}
+        self._forecasts: dict[PoolKey, Forecast] = {}
 
     def begin(self, time_s: float) -> None:
         self.history.changes.append(Change(time_s, dict(self._desired), "initial sizes"))
@@ -56,6 +72,9 @@ class EventRecorder:
         changes, alerts = [], []
         is_first, self._is_first = self._is_first, False
         for key, pool in decision.items():
+            if pool.forecast and pool.forecast != self._forecasts.get(key):
+                self._forecasts[key] = pool.forecast
+                self.history.forecasts.append((time_s, key, pool.forecast))
             if pool.desired != self._desired[key]:
                 changes.append(f"{self._name(key)} {self._desired[key]} → {pool.desired} ({pool})")
                 self._desired[key] = pool.desired
