@@ -40,6 +40,7 @@ class Demand(NamedTuple):
     in_use: float  # workers that are busy now
     waiting: int
     out_of_reach: str | None = None  # why no number of workers meets the target
+    growth: float = 0  # share of a request's KV that comes after the router has chosen its worker
 
 
 def update(
@@ -137,7 +138,8 @@ def demands(
     )
     tolerance_s = min(t.itl_tolerance * _answer_s(known, targets.itl_s), startup_s)
     in_use = latest * worker_s if traffic.shares_workers else one.busy_workers / writer.ranks
-    writing = Demand(load, worker_s, tolerance_s, 1 / one.requests / writer.ranks, in_use, 0, stalls)
+    growth = output / (known.input_tokens.mean + output or 1)
+    writing = Demand(load, worker_s, tolerance_s, 1 / one.requests / writer.ranks, in_use, 0, stalls, growth)
     queued = reader.router_backlog + (0 if traffic.shares_workers else sum(s.queued_prefills for s in reader.steps))
     if reader is writer:
         return {Role.AGGREGATED: writing._replace(waiting=queued + full, out_of_reach=stalls or too_slow)}

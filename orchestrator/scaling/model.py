@@ -40,7 +40,6 @@ def step_model(
         )
         demands = estimate.demands(state.estimates, seen, traffic, targets, startup_s, tuning)
         state = _count_misses(state, seen, traffic, demands, goal, name, startup_s, tuning)
-    is_due = old.age_s // tuning.search_every_s != state.age_s // tuning.search_every_s
     pools = {}
     for role, pool in old.pools.items():
         # What was not seen is taken to have been as it last was, so that periods stay in step.
@@ -54,10 +53,12 @@ def step_model(
             else series
             for series in (pool.fine, pool.coarse)
         )
-        period_s = find_period(fine, coarse, startup_s, tuning) if is_due else pool.period_s
         found = max(pool.found, goal.bounds_of(name)[role].least)
-        pools[role] = PoolState(found, fine, coarse, timed[role], period_s, pool.plan)
+        pools[role] = PoolState(found, fine, coarse, timed[role], pool.plan)
     state = replace(state, pools=pools)
+    if old.age_s // tuning.search_every_s != state.age_s // tuning.search_every_s:
+        periods_s = (find_period(pool.fine, pool.coarse, startup_s, tuning) for pool in pools.values())
+        state = replace(state, period_s=next(filter(None, periods_s), None))
     plan, every_s = pool.plan, max(tuning.plan_every * startup_s, fine.bin_s)
     if traffic and fine.samples and (not plan or state.age_s >= plan.wishes[-1][0] + every_s):
         state = _planned(state, demands, goal, name, startup_s, tuning)
@@ -104,7 +105,7 @@ def _planned(
 ) -> ModelState:
     bounds, attainment = goal.bounds_of(name), goal.targets[name].attainment
     ahead = {
-        role: forecast(pool.fine, pool.coarse, pool.period_s, startup_s, demands[role].tolerance_s, t)
+        role: forecast(pool.fine, pool.coarse, state.period_s, startup_s, demands[role].tolerance_s, t)
         for role, pool in state.pools.items()
     }
     options = {role: size.options(role, ahead[role], demands[role], bounds[role], t) for role in ahead}
@@ -117,7 +118,7 @@ def _planned(
         enough = max(math.ceil(max(state.concurrency, 2 * q.recurring)), 1)
         wishes = tuple(wish for wish in pool.plan.wishes if wish[0] >= since_s) if pool.plan else ()
         wishes += ((state.age_s, min(kept_sizes[role], enough) - float(q.recurring)),)
-        told = Forecast(state.time_s, float(q.latest), startup_s, q.expected, float(q.recurring), pool.period_s)
+        told = Forecast(state.time_s, float(q.latest), startup_s, q.expected, float(q.recurring), state.period_s)
         is_capped = options[role].sizes[0] >= bounds[role].most and options[role].miss_shares[0] > 1 - attainment
         pools[role] = replace(pool, plan=Plan(told, min(wanted[role], enough), bool(is_capped), wishes))
     return replace(state, pools=pools)

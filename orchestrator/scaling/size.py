@@ -26,10 +26,9 @@ def options(role: Role, ahead: Quantiles, demand: Demand, bounds: Bounds, t: Tun
     ample = bounds.clamp(max(2 * math.ceil(ahead.loads.max()) + 1, floor))
     sizes = np.arange(max(ample, 1), max(bounds.clamp(floor), 1) - 1, -1)
     least, by_chance = t.decode_width if role.decodes else t.queue_width
-    width = (
-        least + by_chance * np.sqrt(demand.lumpiness / sizes[:, None]) + t.aggregated_width * (role is Role.AGGREGATED)
-    )
-    past_knee = (ahead.loads / sizes[:, None] - (t.decode_knee if role.decodes else 1)) / width
+    least += t.aggregated_width * (role is Role.AGGREGATED) + t.drift * demand.growth * math.sqrt(demand.lumpiness)
+    width = least + by_chance * np.sqrt(demand.lumpiness / sizes[:, None])
+    past_knee = (ahead.loads / sizes[:, None] - 1) / width
     excess = width * np.logaddexp(past_knee, 0)
     if role.decodes:  # all of a worker's requests slow down together
         missing = t.decode_cliff * (1 + np.tanh(past_knee / 2)) / 2 + t.decode_slope * excess

@@ -24,7 +24,6 @@ class PoolState(Struct, frozen=True):
     fine: Series
     coarse: Series
     startup: Startup = Startup()
-    period_s: float | None = None
     plan: Plan | None = None
 
 
@@ -33,6 +32,7 @@ class ModelState(Struct, frozen=True):
     time_s: float  # of the last observation
     age_s: float = 0
     idle_s: float | None = None  # since the last request; None if there was none, and a pool was found empty
+    period_s: float | None = None  # of the recurring load, in whichever pool it shows
     estimates: Estimates = Estimates()
     error_budget: float = 0  # misses that are left, or below zero overspent
     missing: Ewma = Ewma()  # share of recent requests

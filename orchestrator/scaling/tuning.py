@@ -60,7 +60,7 @@ class Tuning:
     queue_width: tuple[float, float] = (0.005, 0.28)  # of the knee: at least, and for each root of lumpiness a worker
     queue_slopes: tuple[float, float] = (0.44, 0.21)  # for the excess and its square, which keeps the tail short
     decode_width: tuple[float, float] = (0.007, 0.09)  # as above
-    decode_knee: float = 1.0  # load over size; ITL is a mean, so it lags a little
+    drift: float = 0.5  # more width, as growing answers unbalance workers; a larger pool does not even that out
     decode_cliff: float = 0.45  # share that misses past the knee
     decode_slope: float = 0.6  # for the excess, whose queue outlasts it
     aggregated_width: float = 0.1  # prompts hold up answers at random
