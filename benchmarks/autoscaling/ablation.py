@@ -14,7 +14,6 @@ from orchestrator.traffic.trace import read_trace
 
 WITHOUT = {
     "nothing": Tuning(),
-    "climb": Tuning(climb=(0, 0)),
     "noise reach": Tuning(noise_reach=1e6),
     "silence": Tuning(silence=1e6),
     "queue distrust": Tuning(sorted_queue=math.inf),

@@ -10,9 +10,19 @@ from msgspec.structs import replace
 from orchestrator.pools import Role
 from orchestrator.scaling.averages import Ewma, kept
 from orchestrator.scaling.capacity import Capacity, decoder, kv_room, learn, reads_a_prompt
-from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.goal import Bounds, LatencyTargets
 from orchestrator.scaling.observation import ModelObservation, PoolObservation, Traffic
 from orchestrator.scaling.tuning import Tuning
+
+
+class Tick(NamedTuple):
+    """What every stage is given, of one model."""
+
+    seen: ModelObservation
+    targets: LatencyTargets
+    bounds: Mapping[Role, Bounds]
+    startup_s: float
+    tuning: Tuning
 
 
 class Estimates(Struct, frozen=True):
@@ -27,8 +37,7 @@ class Estimates(Struct, frozen=True):
     efficiency: Ewma = Ewma(1)  # of saturated prefill workers, against what their steps promise
     itl_stretch: Ewma = Ewma(1)  # measured ITL over decode's step time
     local_share: Ewma = Ewma()  # of prompt tokens, those that decode workers read
-    encode_s: Ewma = Ewma()  # for each request that it takes
-    encode_share: Ewma = Ewma()  # of requests, those with an image
+    encoding: tuple[Ewma, Ewma] = (Ewma(), Ewma())  # busy encode workers, and the requests a second behind that
     backlog: int = 0  # in the router, at the last observation
 
 
@@ -43,9 +52,8 @@ class Demand(NamedTuple):
     growth: float = 0  # share of a request's KV that comes after the router has chosen its worker
 
 
-def update(
-    old: Estimates, seen: ModelObservation, traffic: Traffic, itl_s: float, startup_s: float, t: Tuning
-) -> Estimates:
+def update(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
+    seen, startup_s, t = tick.seen, tick.startup_s, tick.tuning
     elapsed_s, rate = traffic.duration_s, traffic.arrivals / traffic.duration_s
     reader, writer = _pools(seen)
 
@@ -58,9 +66,7 @@ def update(
 
     slowly, keep = kept(elapsed_s, t.correction_memory * startup_s), kept(elapsed_s, startup_s)
     steps = [s for s in writer.steps if s.decode_requests and s.duration_s and not reads_a_prompt(s)]
-    step_s = (
-        sum(s.duration_s * s.decode_requests for s in steps) / sum(s.decode_requests for s in steps) if steps else 0
-    )
+    step_s = sum(s.duration_s * s.decode_requests for s in steps) / (sum(s.decode_requests for s in steps) or 1)
     is_split = reader is not writer
     local, remote = (
         sum(s.prefill_tokens / s.duration_s for s in pool.steps if reads_a_prompt(s) and s.duration_s)
@@ -74,7 +80,7 @@ def update(
         lengths(old.ttft_s, traffic.mean_ttft_s, traffic.measured),
         old.usual_rate.followed(rate, elapsed_s, t.correction_memory * startup_s),
         old.latest_rate.followed(rate, elapsed_s, max(t.panic_memory * startup_s, t.bins_s[0])),
-        old.answered_rate.followed(rate, elapsed_s, t.answer_lag * _answer_s(old, itl_s)),
+        old.answered_rate.followed(rate, elapsed_s, t.answer_lag * _answer_s(old, tick.targets.itl_s)),
         itl_stretch=old.itl_stretch.added(
             traffic.mean_itl_s and step_s and traffic.mean_itl_s / step_s,
             traffic.measured * bool(is_split and step_s and not local),
@@ -90,35 +96,28 @@ def update(
     counts = is_saturated and not (traffic.shares_workers or traffic.is_partial)
     trust_s, lasting = t.efficiency_trust_s, kept(elapsed_s, t.efficiency_memory_s)
     promised = old.efficiency.added(1, trust_s * (1 - lasting if old.efficiency.weight else 1), lasting)
-    new = replace(new, efficiency=promised.added(served, counts * elapsed_s, 1))
-    if not (pool := seen.pools.get(Role.ENCODE)):
-        return new
-    busy_s = elapsed_s * sum(step.prefill_tokens for step in pool.steps)
-    return replace(
-        new,
-        encode_s=_ratio(old.encode_s, busy_s, pool.finished, keep),
-        encode_share=_ratio(old.encode_share, pool.finished, traffic.measured, keep),
-    )
+    if pool := seen.pools.get(Role.ENCODE):
+        now = sum(step.prefill_tokens for step in pool.steps), max(pool.finished, traffic.measured) / elapsed_s
+        busy, requests = (mean.followed(x, elapsed_s, startup_s) for mean, x in zip(old.encoding, now, strict=True))
+        new = replace(new, encoding=(busy, requests))
+    return replace(new, efficiency=promised.added(served, counts * elapsed_s, 1))
 
 
-def demands(
-    known: Estimates, seen: ModelObservation, traffic: Traffic, targets: LatencyTargets, startup_s: float, t: Tuning
-) -> Mapping[Role, Demand]:
+def demands(known: Estimates, tick: Tick, traffic: Traffic) -> Mapping[Role, Demand]:
+    seen, targets, t = tick.seen, tick.targets, tick.tuning
     reader, writer = _pools(seen)
     rate, latest = traffic.arrivals / traffic.duration_s, known.latest_rate.mean
     read_s = prompt_s(known, t) / min(max(known.efficiency.mean, t.min_efficiency), 1)
-    encode_s = min(known.encode_s.mean * min(known.encode_share.mean, 1), known.ttft_s.mean)
+    encode_s = min(known.encoding[0].mean / (known.encoding[1].mean or math.inf), known.ttft_s.mean)
     too_slow = None
     if (alone_s := prompt_s(known, t)) > targets.ttft_s:
         too_slow = f"an idle worker takes {alone_s:.2g} s for the average prompt"
 
     def queue(pool: PoolObservation, worker_s: float, waiting: int, out_of_reach: str | None) -> Demand:
         allowed_s = targets.ttft_s * max(worker_s / (read_s + encode_s or 1), t.min_ttft_share)
-        tolerance_s, per_worker_s = t.ttft_tolerance * max(allowed_s, 2 * worker_s), worker_s / pool.ranks
+        tolerance_s, each_s = t.ttft_tolerance * max(allowed_s, 2 * worker_s), worker_s / pool.ranks
         lumpiness = min(worker_s / allowed_s, 1) / pool.ranks
-        return Demand(
-            rate * per_worker_s, per_worker_s, tolerance_s, lumpiness, latest * per_worker_s, waiting, out_of_reach
-        )
+        return Demand(rate * each_s, each_s, tolerance_s, lumpiness, latest * each_s, waiting, out_of_reach)
 
     one = decoder(known.capacity, writer, targets.itl_s / max(known.itl_stretch.mean / t.itl_dead_band, 1), t)
     output, context = known.output_tokens.mean, known.capacity.context_tokens.mean
@@ -131,12 +130,8 @@ def demands(
     surplus = one.busy_workers - known.answered_rate.mean * answer_s
     is_telling = not (full or traffic.shares_workers or (surplus < 0 and reader.router_backlog > reader.workers.ready))
     load = rate * worker_s + is_telling * t.held_kv_weight * surplus / writer.ranks
-    stalls = (
-        f"a worker with one request takes {one.alone_s * 1000:.0f} ms per token"
-        if one.alone_s >= targets.itl_s
-        else None
-    )
-    tolerance_s = min(t.itl_tolerance * _answer_s(known, targets.itl_s), startup_s)
+    stalls = f"a lone request takes {one.alone_s * 1000:.0f} ms per token" if one.alone_s >= targets.itl_s else None
+    tolerance_s = min(t.itl_tolerance * _answer_s(known, targets.itl_s), tick.startup_s)
     in_use = latest * worker_s if traffic.shares_workers else one.busy_workers / writer.ranks
     growth = output / (known.input_tokens.mean + output or 1)
     writing = Demand(load, worker_s, tolerance_s, 1 / one.requests / writer.ranks, in_use, 0, stalls, growth)
@@ -173,9 +168,3 @@ def _waiting(pool: PoolObservation, t: Tuning) -> int:
     room, slots = kv_room(pool, t), pool.most_requests or math.inf
     full = (s for s in pool.steps if s.kv_tokens + s.queued_kv_tokens > room or s.decode_requests >= slots)
     return sum(step.queued_decodes for step in full)
-
-
-def _ratio(old: Ewma, amount: float, count: float, keep: float) -> Ewma:
-    """An amount may come in a tick without a count."""
-    weight = old.weight * keep + count
-    return Ewma((old.mean * old.weight * keep + amount) / weight, weight) if weight > 1e-9 else old

@@ -46,8 +46,7 @@ def forecast(
     windows = np.array([[fine.bins(window * startup_s)] for window in tuning.trend_windows])
     came, weights = rest(ends, fine.bins(tolerance_s)), np.exp((ends - count) / memory)
     means = rest(np.concatenate([[count], ends - lag]), windows)
-    (deviations, onward), rises = tuning.climb, means[1] - means[2]
-    predicted = tuning.trend_weights @ means + onward * np.maximum(rises - deviations * np.abs(rises).mean(), 0)
+    predicted = tuning.trend_weights @ means
     now, then = predicted[0], predicted[1:]
     noise = np.average(np.abs(came - rest(ends, windows[0])), weights=weights)
     # A jump from nothing to ten workers is no reason to expect one from ten to forty.

@@ -9,12 +9,13 @@ from orchestrator.pools import Role
 from orchestrator.scaling import estimate, misses, size, stabilize
 from orchestrator.scaling.averages import kept
 from orchestrator.scaling.decision import Forecast, PoolDecision
-from orchestrator.scaling.estimate import Demand
+from orchestrator.scaling.estimate import Demand, Tick
 from orchestrator.scaling.forecast import forecast
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.history import Series
 from orchestrator.scaling.observation import ModelObservation, Traffic
 from orchestrator.scaling.recurrence import find_period
+from orchestrator.scaling.schedule import scheduled_floor
 from orchestrator.scaling.state import ModelState, Plan, PoolState
 from orchestrator.scaling.tuning import Tuning
 
@@ -26,20 +27,17 @@ def step_model(
         series = Series(tuning.bins_s[0], tuning.spans_s[0]), Series(tuning.bins_s[1], tuning.spans_s[1])
         pools = {role: PoolState(pool.workers.desired, *series) for role, pool in seen.pools.items()}
         old = ModelState(pools, time_s, idle_s=0 if all(pool.found for pool in pools.values()) else None)
-    traffic, targets, elapsed_s = seen.trusted_traffic, goal.targets[name], max(time_s - old.time_s, 0)
+    traffic, elapsed_s = seen.trusted_traffic, max(time_s - old.time_s, 0)
     state = replace(old, time_s=time_s, age_s=old.age_s + elapsed_s, idle_s=_idle_s(old.idle_s, seen, traffic))
-    timed = {
-        role: pool.startup.after(state.age_s, seen.pools[role].workers, tuning) for role, pool in old.pools.items()
-    }
+    timed = {role: old.pools[role].startup.after(state.age_s, now.workers, tuning) for role, now in seen.pools.items()}
     timed_s = max(timed[role].learned_s or pool.first_startup_s or -1 for role, pool in seen.pools.items())
     startup_s = tuning.usual_startup_s if timed_s < 0 else max(timed_s, tuning.min_startup_s)
+    tick = Tick(seen, goal.targets[name], goal.bounds_of(name), startup_s, tuning)
     demands: Mapping[Role, Demand] = {}
     if traffic:
-        state = replace(
-            state, estimates=estimate.update(old.estimates, seen, traffic, targets.itl_s, startup_s, tuning)
-        )
-        demands = estimate.demands(state.estimates, seen, traffic, targets, startup_s, tuning)
-        state = _count_misses(state, seen, traffic, demands, goal, name, startup_s, tuning)
+        state = replace(state, estimates=estimate.update(old.estimates, tick, traffic))
+        demands = estimate.demands(state.estimates, tick, traffic)
+        state = _count_misses(state, tick, traffic, demands)
     pools = {}
     for role, pool in old.pools.items():
         # What was not seen is taken to have been as it last was, so that periods stay in step.
@@ -53,17 +51,17 @@ def step_model(
             else series
             for series in (pool.fine, pool.coarse)
         )
-        found = max(pool.found, goal.bounds_of(name)[role].least)
-        pools[role] = PoolState(found, fine, coarse, timed[role], pool.plan)
+        pools[role] = PoolState(max(pool.found, tick.bounds[role].least), fine, coarse, timed[role], pool.plan)
     state = replace(state, pools=pools)
     if old.age_s // tuning.search_every_s != state.age_s // tuning.search_every_s:
         periods_s = (find_period(pool.fine, pool.coarse, startup_s, tuning) for pool in pools.values())
         state = replace(state, period_s=next(filter(None, periods_s), None))
     plan, every_s = pool.plan, max(tuning.plan_every * startup_s, fine.bin_s)
     if traffic and fine.samples and (not plan or state.age_s >= plan.wishes[-1][0] + every_s):
-        state = _planned(state, demands, goal, name, startup_s, tuning)
+        state = _planned(state, tick, demands)
     lead_s = tuning.untimed_lead_s if timed_s < 0 else tuning.schedule_lead * startup_s
-    return stabilize.wishes(name, seen, demands, state, goal, startup_s, lead_s, tuning), state
+    floors = {role: scheduled_floor(goal.schedules.get(name, ()), role, time_s, lead_s) for role in pools}
+    return stabilize.wishes(state, tick, demands, floors, goal.idle_after_s.get(name, math.inf)), state
 
 
 def _idle_s(idle_s: float | None, seen: ModelObservation, traffic: Traffic | None) -> float | None:
@@ -73,17 +71,8 @@ def _idle_s(idle_s: float | None, seen: ModelObservation, traffic: Traffic | Non
     return idle_s + traffic.duration_s if traffic and not traffic.is_partial and idle_s is not None else idle_s
 
 
-def _count_misses(
-    state: ModelState,
-    seen: ModelObservation,
-    traffic: Traffic,
-    demands: Mapping[Role, Demand],
-    goal: Goal,
-    name: str,
-    startup_s: float,
-    t: Tuning,
-) -> ModelState:
-    targets, count = goal.targets[name], traffic.measured
+def _count_misses(state: ModelState, tick: Tick, traffic: Traffic, demands: Mapping[Role, Demand]) -> ModelState:
+    (seen, targets, _, startup_s, t), count = tick, traffic.measured
     late = misses.late(traffic, targets.ttft_s, estimate.prompt_s(state.estimates, t), t)
     missed = min(late + misses.slow(seen, traffic, targets, t), count)
     budget = state.error_budget * kept(traffic.duration_s, t.budget_memory_s) + t.aim * (1 - targets.attainment) * count
@@ -100,10 +89,8 @@ def _count_misses(
     )
 
 
-def _planned(
-    state: ModelState, demands: Mapping[Role, Demand], goal: Goal, name: str, startup_s: float, t: Tuning
-) -> ModelState:
-    bounds, attainment = goal.bounds_of(name), goal.targets[name].attainment
+def _planned(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> ModelState:
+    (_, _, bounds, startup_s, t), attainment = tick, tick.targets.attainment
     ahead = {
         role: forecast(pool.fine, pool.coarse, state.period_s, startup_s, demands[role].tolerance_s, t)
         for role, pool in state.pools.items()

@@ -5,35 +5,20 @@ from collections.abc import Mapping
 
 from orchestrator.pools import Role
 from orchestrator.scaling.decision import PoolDecision, Reason
-from orchestrator.scaling.estimate import Demand
-from orchestrator.scaling.goal import Goal
-from orchestrator.scaling.observation import ModelObservation
-from orchestrator.scaling.schedule import scheduled_floor
+from orchestrator.scaling.estimate import Demand, Tick
 from orchestrator.scaling.state import ModelState
-from orchestrator.scaling.tuning import Tuning
-
-Wish = tuple[int, Reason, str]
 
 
 def wishes(
-    name: str,
-    seen: ModelObservation,
-    demands: Mapping[Role, Demand],
-    state: ModelState,
-    goal: Goal,
-    startup_s: float,
-    lead_s: float,
-    t: Tuning,
+    state: ModelState, tick: Tick, demands: Mapping[Role, Demand], floors: Mapping[Role, int], idle_after_s: float
 ) -> dict[Role, PoolDecision]:
-    """`demands` is empty after a failed scrape."""
-    decided, idle_after_s = {}, goal.idle_after_s.get(name, math.inf)
-    floors = {role: scheduled_floor(goal.schedules.get(name, ()), role, state.time_s, lead_s) for role in seen.pools}
+    """`demands` is empty after a failed scrape. `floors` are the schedule's."""
+    decided, t = {}, tick.tuning
     forecasts = {role: pool.plan.forecast if pool.plan else None for role, pool in state.pools.items()}
     is_due = any(floors.values()) or any(told and told.recurring >= t.wake_load for told in forecasts.values())
     is_idle = not is_due and (state.idle_s is None or state.idle_s >= idle_after_s)
-    for role, bounds in goal.bounds_of(name).items():
-        workers = seen.pools[role].workers
-        size, reason, detail = _wish(role, name, seen, demands, state, goal, startup_s, t)
+    for role, bounds in tick.bounds.items():
+        (size, reason, detail), workers = _wish(role, state, tick, demands), tick.seen.pools[role].workers
         if is_idle and not bounds.least:
             size, reason, detail = 0, Reason.IDLE, "the next request wakes it"
         elif floors[role] >= max(size, 1):
@@ -48,18 +33,10 @@ def wishes(
     return decided
 
 
-def _wish(
-    role: Role,
-    name: str,
-    seen: ModelObservation,
-    demands: Mapping[Role, Demand],
-    state: ModelState,
-    goal: Goal,
-    startup_s: float,
-    t: Tuning,
-) -> Wish:
-    pool, plan, targets = seen.pools[role], state.pools[role].plan, goal.targets[name]
-    current, ready, bounds = pool.workers.desired, pool.workers.ready, goal.bounds_of(name)[role]
+def _wish(role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> tuple[int, Reason, str]:
+    seen, targets, _, startup_s, t = tick
+    pool, plan, bounds = seen.pools[role], state.pools[role].plan, tick.bounds[role]
+    current, ready = pool.workers.desired, pool.workers.ready
     if not (demands and seen.traffic):
         is_up = any(pool.workers.ready for pool in seen.pools.values())
         return current, Reason.NO_METRICS, "" if is_up else "no worker is ready yet"
@@ -80,11 +57,8 @@ def _wish(
     detail = ", ".join(fact for fact, is_so in facts.items() if is_so)
     if bounds.clamp(wanted) > current:
         recurs = plan and plan.forecast.recurring > max(plan.forecast.load, current) and not is_panic
-        return (
-            bounds.clamp(wanted),
-            Reason.RECURRING if recurs else Reason.MISSED_TARGET if is_missing else Reason.LOAD,
-            detail,
-        )
+        reason = Reason.RECURRING if recurs else Reason.MISSED_TARGET if is_missing else Reason.LOAD
+        return bounds.clamp(wanted), reason, detail
     windowed = round(max(size for _, size in plan.wishes) + plan.forecast.recurring) if plan else 1
     age = state.age_s / min(startup_s, math.sqrt(startup_s * t.usual_startup_s))
     found, doubt = state.pools[role].found * min(2 - age / t.initial_hold, 1), t.youth[0] * math.exp(-age / t.youth[1])

@@ -37,7 +37,6 @@ class Tuning:
     plan_every: float = 1 / 15  # more often gains nothing on a delay of one start-up
     trend_windows: tuple[float, ...] = (0.35, 1.5, 6.4, 27)  # of the mean loads that predict the next
     trend_weights: tuple[float, ...] = (0.18, 0.45, 0.17, 0.2)  # they add up to one, so a flat load stays flat
-    climb: tuple[float, float] = (2, 1.5)  # mean deviations past which a rise is real, and how far it goes on
     error_memory_s: float = 500  # at the usual start-up; bursts do not speed up with workers, so it grows as the root
     errors_kept: int = 150  # neighbouring errors are alike, so more would add only time
     noise_reach: float = 1.1  # mean deviations by which a load may pass the highest seen
