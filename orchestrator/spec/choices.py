@@ -10,6 +10,13 @@ TOOL_CALL_PARSERS = (
     *("minimax_m3_nom", "mistral", "muse", "muse_glimmer", "nemotron_deci", "nemotron_nano", "phi4", "pythonic"),
     *("qwen25", "qwen3", "qwen3_coder"),
 )
+REASONING_PARSERS = (
+    *("basic", "deepseek-v4", "deepseek_r1", "deepseek_v3", "deepseek_v3_1", "deepseek_v3_2", "deepseek_v4"),
+    *("deepseek_v41", "deepseekv4", "gemma-4", "gemma4", "glm45", "glm47", "gpt_oss", "granite", "inkling", "kimi"),
+    *("kimi-k3", "kimi_k2", "kimi_k25", "kimi_k3", "minimax-m3", "minimax_append_think", "minimax_m2", "minimax_m3"),
+    *("mistral", "muse", "muse_glimmer", "nemotron3", "nemotron_deci", "nemotron_nano", "nemotron_v3", "qwen3"),
+    *("qwen3_coder", "step3"),
+)
 
 
 class Choice(StrEnum):
@@ -32,7 +39,7 @@ class RouterMode(Choice):
     ROUND_ROBIN = "round-robin"
 
 
-class LocalPrefill(StrEnum):
+class LocalPrefill(Choice):
     NEVER = "never"
     SHORT = "short"
     BUSY = "busy"
@@ -43,6 +50,12 @@ class RouterQueue(Choice):
     SHORTEST_FIRST = "shortest-first"
     IN_ORDER = "in-order"
     NONE = "none"
+
+
+class Priority(Choice):
+    HIGH = "high"
+    NORMAL = "normal"
+    LOW = "low"
 
 
 class Compression(Choice):

@@ -4,9 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from orchestrator.spec.choices import Priority
 from orchestrator.spec.kubernetes import Native, Pod
 from orchestrator.spec.section import Count, Section, SpecPath, Text
 from orchestrator.spec.units import Bytes
+
+CLIENT_NAME = r"[A-Za-z0-9_.@-]{1,64}"
+ClientName = Annotated[str, Field(pattern=f"^{CLIENT_NAME}$")]
 
 
 class Ingress(Section):
@@ -34,6 +38,13 @@ class Service(Section):
     """For your cloud's load balancer."""
 
 
+class Client(Section):
+    priority: Priority = Priority.NORMAL
+    """Under overload, the lowest waits and is refused first."""
+    tokens_per_minute: Count | None = None
+    """Prompt and answer tokens together, over all of the gateway's pods. The gateway's own if absent."""
+
+
 class Gateway(Section):
     keys_file: SpecPath | None = None
     """One machine: a file of `client: key` lines. With no keys, everyone is let in."""
@@ -43,6 +54,10 @@ class Gateway(Section):
     """Limit for each key, on each of the gateway's pods."""
     client_requests_per_minute: dict[str, Count] = Field(default_factory=dict)
     """Other limits, by client."""
+    tokens_per_minute: Count | None = None
+    """Budget for each client that has none of its own."""
+    clients: Annotated[dict[ClientName, Client], Field(max_length=10_000)] = Field(default_factory=dict)
+    """Terms by client, under the names that the keys have."""
     max_body: Annotated[Bytes, Field(le=2**30)] = 45_000_000
     """Largest request."""
     separate_caches: bool = False
@@ -64,8 +79,24 @@ class Gateway(Section):
     def has_keys(self) -> bool:
         return bool(self.keys_file or self.keys_secret)
 
+    @property
+    def priorities(self) -> frozenset[Priority]:
+        """Those that a client with a key may have."""
+        stated = (client.priority for client in self.clients.values())
+        return frozenset({Priority.NORMAL, *stated} if self.has_keys else ())
+
+    def request_limit(self, client: str) -> int | None:
+        return self.client_requests_per_minute.get(client, self.requests_per_minute)
+
+    def token_budget(self, client: str) -> int | None:
+        return (self.clients[client].tokens_per_minute if client in self.clients else None) or self.tokens_per_minute
+
+    def priority(self, client: str) -> Priority:
+        return self.clients[client].priority if client in self.clients else Priority.NORMAL
+
     @model_validator(mode="after")
     def _keys_for_what_needs_them(self) -> Self:
-        if not self.has_keys and (self.requests_per_minute or self.client_requests_per_minute or self.separate_caches):
-            raise ValueError("rate limits and separate caches go by API key; set keysFile or keysSecret")
+        limits = (self.requests_per_minute, self.client_requests_per_minute, self.tokens_per_minute, self.clients)
+        if not self.has_keys and (any(limits) or self.separate_caches):
+            raise ValueError("limits, priorities and separate caches go by API key; set keysFile or keysSecret")
         return self
