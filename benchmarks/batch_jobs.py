@@ -1,4 +1,4 @@
-"""`batch` on mock pools: python -m benchmarks.batch_jobs [throughput] [memory] [beside-live]"""
+"""`batch` on mock pools: python -m benchmarks.batch_jobs [throughput] [memory] [beside-live] [long-rows]"""
 
 import asyncio
 import json
@@ -79,8 +79,8 @@ def memory(folder):
     print(f"mock: a million rows, begun and then resumed at the last 3,000: at most {max(peaks) / 1e6:.0f} MB")
 
 
-def beside_live(folder):
-    write_rows(folder, 10_000, " time" * 500, max_tokens=40)
+def beside_live(folder, row_tokens=500):
+    write_rows(folder, 5_000_000 // row_tokens, " time" * row_tokens, max_tokens=40)
     simulated, targets = {"profile": linear_profile(folder, 0.1, 20, 0.0015)}, LatencyTargets(2, 0.05, 0.95)
     pools = {"prefill": {"initial": 2}, "decode": {"initial": 2}}
 
@@ -90,20 +90,23 @@ def beside_live(folder):
         pools = ControlClient(up.controller).call("GetStatus")["models"]["m"]["pools"]
         sizes = ":".join(str(pools[role]["desired"]) for role in ("prefill", "decode"))
         itl_ms = percentile_ms((outcome.itl_s for outcome in outcomes), 95)
+        ttft_ms = percentile_ms((outcome.ttft_s for outcome in outcomes), 95)
         return (
-            f"live attainment {attainment(outcomes, targets):.1%}, p95 ITL {itl_ms:.0f} of 50 ms, "
-            f"pools at {sizes} after {up.output().count('→')} changes"
+            f"live attainment {attainment(outcomes, targets):.1%}, p95 TTFT {ttft_ms:.0f} of 2,000 ms, "
+            f"p95 ITL {itl_ms:.0f} of 50 ms, pools at {sizes} after {up.output().count('→')} changes"
         )
 
     spec = write_spec(folder, engine=MOCK, batch={}, pools=pools, simulated=simulated)
     with running(spec) as up:
-        print(f"mock, alone: {live_run(up)}")
+        print(f"mock, alone: {live_run(up)}", flush=True)
     with running(spec) as up, batch_job(up.url, folder):
         print(f"beside a batch: {live_run(up)}")
     print(f"the batch did {len(ids_in(folder / 'out.jsonl')) / LIVE_S:.1f} rows/s")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["throughput", "memory", "beside-live"]:
+    parts = {"throughput": throughput, "memory": memory, "beside-live": beside_live}
+    parts["long-rows"] = lambda folder: beside_live(folder, 7000)
+    for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as name:
-            {"throughput": throughput, "memory": memory, "beside-live": beside_live}[part](Path(name))
+            parts[part](Path(name))

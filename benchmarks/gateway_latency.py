@@ -11,6 +11,7 @@ from statistics import median
 import psutil
 
 from tests.support.deployment import running
+from tests.support.otlp import otlp_receiver
 from tests.support.specs import linear_profile, write_spec
 
 PAIRS, KEY = 1500, "benchmark-key"
@@ -27,9 +28,13 @@ def timed(connection):
     return (time.perf_counter() - began_s) * 1000
 
 
-def main(folder):
+def main(folder, collector):
     (folder / "keys").write_text(f"me: {KEY}\n")
-    top = {"gateway": {"keysFile": "keys", "requestsPerMinute": 10**6}}
+    terms = {"me": {"priority": "high", "tokensPerMinute": 10**9}}
+    top = {
+        "gateway": {"keysFile": "keys", "requestsPerMinute": 10**6, "clients": terms},
+        "tracing": {"endpoint": collector},
+    }
     keys = {
         "engine": {"kind": "mock"},
         "pools": {"aggregated": {"max": 1}},
@@ -47,11 +52,11 @@ def main(folder):
                 times_ms[way].append(timed(way))
     direct, through = map(median, times_ms.values())
     print(
-        f"real Envoy, mock worker, median of {PAIRS}:",
+        f"real Envoy with keys, limits, records and tracing; mock worker, median of {PAIRS}:",
         f"direct {direct:.2f} ms, gateway {through:.2f} ms, {through - direct:+.2f} ms",
     )
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+    with tempfile.TemporaryDirectory() as name, otlp_receiver() as (address, _):
+        main(Path(name), address)

@@ -75,7 +75,7 @@ class EventRecorder:
             if pool.forecast and pool.forecast != self._forecasts.get(key):
                 self._forecasts[key] = pool.forecast
                 self.history.forecasts.append((time_s, key, pool.forecast))
-            if pool.desired != self._desired[key]:
+            if pool.desired != self._desired.setdefault(key, pool.desired):
                 changes.append(f"{self._name(key)} {self._desired[key]} → {pool.desired} ({pool})")
                 self._desired[key] = pool.desired
             elif is_first and pool.reason is Reason.NO_METRICS:  # rates come from the difference between two scrapes

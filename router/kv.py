@@ -4,21 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-# Prompts queue in order of arrival with those of like length, and the classes take turns. Each is √2 times as long as
-# the one before and gets half its tokens a turn, so short prompts go first and yet none starves, as under `wspt`.
-_LENGTHS = (0, *(round(256 * 2 ** (step / 2)) for step in range(15)))
-_LEAST_QUANTUM = 4  # tokens of the longest live prompts that leave the queue for each one of a batch
-_MOST_QUANTUM = 2048  # a class with more would keep its turn while shorter prompts wait
-# A worker is sent prompts until it has more than this many tokens left to read. Fewer leave its steps too small to
-# fill a GPU, which costs throughput when prompts are short; more take the choice of the next prompt from the queue.
-# In tokens, because `prefill_busy_threshold_frac` is a share of the engine's step limit, which differs by GPU.
-_BUSY_TOKENS = 1280
+from router import queue
+
 _SESSION_TTL_S = 600
-_QUEUE_LENGTHS = {"shortest-first": _LENGTHS, "in-order": (0,)}
+_QUEUE_LENGTHS = {"shortest-first": queue.LENGTHS, "in-order": (0,)}
 _LOCAL_POLICIES = {"short": "isl_bounding", "busy": "prefill_load", "both": "isl_or_load"}
 _LOCAL_TOKENS = 512  # uncached; reading them holds up the worker's answers for about two steps
 _LOCAL_KV_SHARE = 0.5  # of a decode worker, above which it takes no prompt
-_LOCAL_BUSY_SHARE = 0.1  # of prefill's step limit. Behind the queue, a worker never holds much more than _BUSY_TOKENS
+_LOCAL_BUSY_SHARE = 0.1  # of prefill's step limit. Behind the queue, a worker rarely holds more than one prompt
 
 
 @dataclass(frozen=True)
@@ -29,6 +22,7 @@ class RouterSettings:
     queue: str  # `shortest-first`, `in-order` or `none`
     most_waiting: int
     local_prefill: str = "never"  # or `short`, `busy` or `both`
+    priorities: frozenset[str] = frozenset()  # of the clients whose class a gateway names
 
     def frontend_arguments(self, *, has_peers: bool) -> list[str]:
         return [
@@ -59,23 +53,7 @@ class RouterSettings:
         """The text of a `--router-policy-config` file, which holds requests back while every worker is busy."""
         if not self.kv_aware or not (lengths := _QUEUE_LENGTHS.get(self.queue)):
             return None
-        common = {"queue_policy": "fcfs", "prefill_busy_threshold": _BUSY_TOKENS}
-        buckets = [{"min_tokens": length, "bucket": f"from{length}"} for length in lengths]
-        live = [
-            common
-            | {
-                "name": f"standard-{bucket['bucket']}",
-                "policy_family": "standard",
-                "cache_bucket": bucket["bucket"],
-                "quantum": min(_LEAST_QUANTUM * 2 ** (len(_LENGTHS) - 1 - index), _MOST_QUANTUM),
-                "request_queue_limit_per_worker": self.most_waiting,
-            }
-            for index, bucket in enumerate(buckets)
-        ]
-        batch = common | {"name": "batch", "quantum": 1}
-        return json.dumps(
-            {"default_policy_family": "standard", "uncached_isl_buckets": buckets, "policy_classes": [*live, batch]}
-        )
+        return json.dumps(queue.policy(lengths, self.most_waiting, self.priorities), separators=(",", ":"))
 
     def worker_events(self, port: int) -> dict[str, Any] | None:
         """vLLM's `--kv-events-config`. Without it the router still runs, but never sees a cached prefix."""

@@ -3,17 +3,42 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import mode
 
-from router.gateway import AUTH, BUFFER, HOLD, LIMIT, METADATA, PARSE, ROUTES, Config, filter_config
+from router.gateway import (
+    AUTH,
+    BUCKET,
+    BUFFER,
+    CLIENT_HEADER,
+    CLIENTS,
+    HOLD,
+    LIMIT,
+    METADATA,
+    PARSE,
+    ROUTES,
+    Config,
+    filter_config,
+)
+from router.queue import SHARED_CLASS
 
 MODEL_HEADER, VARIANT_HEADER = "x-model", "x-variant"
-_CLIENT_HEADER = "x-trimtab-client"
 _STICKY_HEADERS = ("x-user-id", "x-dynamo-session-id")
-_INFERENCE = {"safe_regex": {"regex": "/v1/(chat/completions|completions|responses)"}}
+_INFERENCE = {"safe_regex": {"regex": "/v1/(chat/completions|completions|responses|messages|messages/count_tokens)"}}
 _TOTAL_WEIGHT = 10_000  # constant, so that a growing variant keeps the users that it has
 _OFF = {"@type": "type.googleapis.com/envoy.config.route.v3.FilterConfig", "disabled": True}
-_ALWAYS = {"default_value": {"numerator": 100}}
+_OTHER_HOST = {
+    "name": "previous_hosts",
+    "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate"
+    },
+}
+_RETRIES = {
+    "retry_on": "connect-failure,reset-before-request",
+    "num_retries": 3,
+    "retry_host_predicate": [_OTHER_HOST],
+    "host_selection_retry_max_attempts": 20,
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +47,8 @@ class Access:
     requests_per_minute: Mapping[str, int]  # by client
     most_body_bytes: int
     separate_caches: bool
+    classes: Mapping[str, str] = field(default_factory=dict)  # in the router's queue, by client
+    blocked_until_s: Mapping[str, float] = field(default_factory=dict)  # of the clients that are out of tokens
 
 
 def batch_cluster(variant: str) -> str:
@@ -75,7 +102,8 @@ def routes(
         _answer(_INFERENCE, 400, "The body must be a JSON object with a `model`."),
         _answer({"prefix": "/"}, 404, "There is no such path."),
     ]
-    host = {"name": "all", "domains": ["*"], "routes": entries, "typed_per_filter_config": _guards(access)}
+    host: Config = {"name": "all", "domains": ["*"], "routes": entries, "typed_per_filter_config": _guards(access)}
+    host["metadata"] = {"filter_metadata": {CLIENTS: _terms(access)}}
     return {"name": ROUTES, "virtual_hosts": [host], "max_direct_response_body_size_bytes": 1_000_000}
 
 
@@ -100,11 +128,12 @@ def _forward(match: Config, variants: Mapping[str, float], access: Access, idle:
         "weighted_clusters": {"clusters": clusters, "use_hash_policy": True},
         "hash_policy": [{"header": {"header_name": header}, "terminal": True} for header in _STICKY_HEADERS],
         "timeout": "0s",  # the default would cut streams after 15 s
-        "retry_policy": {"retry_on": "connect-failure,reset-before-request", "num_retries": 3},
+        "retry_policy": _RETRIES,
     }
     # Dynamo salts the cache with this header, whatever the body says.
-    salt = [_header("x-tenant-id", f"%REQ({_CLIENT_HEADER})%")] if access.separate_caches else []
-    return {"match": match, "route": action, "request_headers_to_add": salt}
+    salt = [_header("x-tenant-id", f"%REQ({CLIENT_HEADER})%")] if access.separate_caches else []
+    key = _header("x-dynamo-request-id", "%UNIQUE_ID%")  # the engines' name for it, and what joins its two records
+    return {"match": match, "route": action, "request_headers_to_add": [key, *salt]}
 
 
 def _held(variant: str, timeout_s: float) -> Config:
@@ -127,28 +156,30 @@ def _guards(access: Access) -> Config:
             AUTH,
             "ApiKeyAuthPerRoute",
             credentials=[{"client": client, "key": key} for client, key in sorted(access.keys.items())],
-            key_sources=[{"header": "Authorization"}],
-            forwarding={"header": _CLIENT_HEADER, "hide_credentials": True},
+            key_sources=[{"header": "Authorization"}, {"header": "x-api-key"}],
+            forwarding={"header": CLIENT_HEADER, "hide_credentials": True},
         )
-    if access.requests_per_minute:
-        guards[LIMIT] = filter_config(
-            LIMIT,
-            "LocalRateLimit",
-            stat_prefix="keys",
-            filter_enabled=_ALWAYS,
-            filter_enforced=_ALWAYS,
-            token_bucket=_bucket(2**31),
-            always_consume_default_token_bucket=False,
-            rate_limits=[
-                {"actions": [{"request_headers": {"header_name": _CLIENT_HEADER, "descriptor_key": "client"}}]}
-            ],
-            descriptors=[
-                {"entries": [{"key": "client", "value": client}], "token_bucket": _bucket(limit)}
-                for client, limit in sorted(access.requests_per_minute.items())
-            ],
-        )
+    if not access.requests_per_minute:
+        guards[LIMIT] = _OFF
     return guards
 
 
-def _bucket(per_minute: int) -> Config:
-    return {"max_tokens": per_minute, "tokens_per_fill": per_minute, "fill_interval": "60s"}
+def _terms(access: Access) -> Config:
+    """For `clients.lua`. The terms that most clients have stand once, under `*`."""
+
+    def terms_of(client: str) -> tuple[int, str, float]:
+        limit = min(access.requests_per_minute.get(client, BUCKET), BUCKET)
+        return limit, access.classes.get(client, SHARED_CLASS), access.blocked_until_s.get(client, 0)
+
+    terms = {client: terms_of(client) for client in sorted(access.keys or ())}
+    usual = mode(terms.values()) if terms else terms_of("*")
+    listed = {"*": usual} | {client: own for client, own in terms.items() if own != usual}
+    return {
+        client: {
+            "cost": BUCKET // limit,
+            "retry_s": str(math.ceil(60 / limit)),
+            "class": name,
+            "blocked_until_s": until_s,
+        }
+        for client, (limit, name, until_s) in listed.items()
+    }

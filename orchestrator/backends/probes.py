@@ -26,9 +26,9 @@ class Probes:
         page = await self._get(f"{url}/v1/models/{quote(names[0])}/ready")
         return bool(page and json.loads(page)["ready"]) and await self.lists_models(url, names)
 
-    async def answers(self, url: str) -> bool:
+    async def answers(self, url: str, path: str = "/live") -> bool:
         try:
-            async with self._session.get(f"{url}/live", timeout=aiohttp.ClientTimeout(total=2)):
+            async with self._session.get(f"{url}{path}", timeout=aiohttp.ClientTimeout(total=2)):
                 return True
         except TimeoutError:
             return False

@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import batch, bench, check, control, demo, doctor, plan, render, rollout, simulate, up, verify
+from orchestrator.cli import (
+    accounts,
+    batch,
+    bench,
+    check,
+    control,
+    demo,
+    doctor,
+    plan,
+    render,
+    rollout,
+    simulate,
+    up,
+    verify,
+)
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
@@ -18,7 +32,15 @@ app = typer.Typer(
 )
 _COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate, plan.plan, bench.bench, batch.batch)
 _CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume, control.purge)
-for command in (*_COMMANDS, *_CONTROL_COMMANDS, rollout.rollout, verify.verify, doctor.doctor):
+for command in (
+    *_COMMANDS,
+    *_CONTROL_COMMANDS,
+    accounts.usage,
+    accounts.requests,
+    rollout.rollout,
+    verify.verify,
+    doctor.doctor,
+):
     app.command()(command)
 
 

@@ -73,13 +73,13 @@ class Scene:
             await drive(supervisor.url, _MODEL, demo_requests(), self._outcomes.append)
         finally:
             history = supervisor.recorder.history.counted_from(start_s)
-            targets = targets_of(supervisor.setup.spec.models[_MODEL])
+            targets = targets_of(supervisor.spec.models[_MODEL])
             self.run = Run("mock", targets, self._outcomes, supervisor.gpu_hours() - gpu_hours_before, history)
 
     def view(self, supervisor: Supervisor) -> RenderableType:
         elapsed_s = min(time.monotonic() - self._start_s, _DURATION_S) if self._start_s else 0
         load = f"{_rate_at(elapsed_s):.1f} requests/s, {len(self._outcomes)} answered"
         title = f"{elapsed_s:.0f} of {_DURATION_S} s: {load} (simulated timing)"
-        pools = {key: pool.counts() for key, pool in supervisor.pools.items()}
-        targets = targets_of(supervisor.setup.spec.models[_MODEL])
+        pools = supervisor.counts()
+        targets = targets_of(supervisor.spec.models[_MODEL])
         return live_table(title, pools, self._outcomes[-_RECENT_REQUESTS:], targets)

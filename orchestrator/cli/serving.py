@@ -16,8 +16,7 @@ from orchestrator.spec.load import CheckedSpec
 def _workers_on_their_way(supervisor: Supervisor) -> str:
     return "\n".join(
         f"{child.name}: {child.state} for {time.monotonic() - child.since_s:.0f} s"
-        for pool in supervisor.pools.values()
-        for child in pool.workers
+        for child in supervisor.workers()
         if child.state not in (State.READY, State.GONE)
     )
 

@@ -21,11 +21,12 @@ def up(
     control_port: Annotated[int, typer.Option(min=0, max=65_535, help="0 is 1000 above --port, or a free one.")] = 0,
     control_host: Annotated[str, typer.Option(help="Off loopback, TRIMTAB_TOKEN must be set.")] = "127.0.0.1",
     control_tls: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder with tls.crt and tls.key.")] = None,
+    metrics_port: Annotated[int, typer.Option(min=0, max=65_535, help="0 is 1001 above --port, or a free one.")] = 0,
 ) -> None:
-    """Serve on this machine until Ctrl-C."""
-    import asyncio
+    """Serve on this machine until Ctrl-C. Changes to the spec's file are applied."""
     import os
 
+    from orchestrator.backends.local.reload import follow_spec, version_of
     from orchestrator.backends.local.setup import ControlOptions, Options
     from orchestrator.backends.local.supervisor import Supervisor
     from orchestrator.cli.serving import serve
@@ -33,25 +34,31 @@ def up(
     from orchestrator.control.api.server import Listener
     from orchestrator.control.keys import read_keys
     from orchestrator.errors import InputError
-    from orchestrator.spec.load import load_spec
-    from orchestrator.worker.addresses import host_port, reachable
+    from orchestrator.spec.load import CheckedSpec, load_spec
+    from orchestrator.worker.addresses import host_port, http_url, reachable
 
     async def announce_and_wait(supervisor: Supervisor) -> None:
-        control = supervisor.setup.control
+        control = supervisor.setup.options.control
         results.print(f"The controller is at {host_port(reachable(control.host), control.port)}", soft_wrap=True)
-        for name, model in supervisor.setup.spec.models.items():
+        results.print(f"Metrics are at {http_url(control.host, control.metrics_port)}/metrics", soft_wrap=True)
+        for name, model in supervisor.spec.models.items():
             kind = model.engine.kind
             note = "; timing is simulated and the text is meaningless" if kind == "mock" else ""
             name = f"{model.variant_of}, from {name}," if model.variant_of else name
             results.print(f"Serving {name} at {supervisor.url}/v1 ({kind} engine{note})", soft_wrap=True)
-        await asyncio.Event().wait()
+        await follow_spec(spec, version, load, supervisor)
 
-    checked = load_spec(spec, engine)
-    checked.spec.advisory |= advisory
-    if (gateway := checked.spec.gateway) and gateway.has_keys:
-        if not gateway.keys_file:
-            raise InputError("gateway.keysSecret: on one machine the keys come from keysFile")
-        read_keys(gateway.keys_file)
+    def load() -> CheckedSpec:
+        checked = load_spec(spec, engine)
+        checked.spec.advisory |= advisory
+        if (gateway := checked.spec.gateway) and gateway.has_keys:
+            if not gateway.keys_file:
+                raise InputError("gateway.keysSecret: on one machine the keys come from keysFile")
+            keyless = sorted(gateway.clients.keys() - read_keys(gateway.keys_file).keys())
+            checked.remarks.extend(f"warning: gateway.clients.{name}: no key has this name" for name in keyless)
+        return checked
+
+    version, checked = version_of(spec), load()
     Listener(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
-    control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute())
+    control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute(), metrics_port)
     serve(checked, Options(host, port, logs, engine_python, control), announce_and_wait)

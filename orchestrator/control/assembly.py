@@ -10,8 +10,10 @@ from dynamo.runtime import DistributedRuntime
 
 from orchestrator.backends.base import Backend
 from orchestrator.backends.probes import Probes
+from orchestrator.control.abandonment import pass_on_abandoned
 from orchestrator.control.api.server import GatewayPlace, Listener, serve_api
 from orchestrator.control.api.service import ControlService
+from orchestrator.control.intake import Intake
 from orchestrator.control.loop import Controller
 from orchestrator.control.waking import Waker
 from orchestrator.signals.live import LiveSignals
@@ -21,7 +23,7 @@ _SCRAPE_TIMEOUT_S = 3
 
 @asynccontextmanager
 async def controller_of(
-    backend: Backend, listener: Listener, gateway: GatewayPlace | None
+    backend: Backend, listener: Listener, gateway: GatewayPlace | None, intake: Intake
 ) -> AsyncIterator[Controller]:
     runtime = DistributedRuntime(asyncio.get_running_loop(), os.environ["DYN_DISCOVERY_BACKEND"], "tcp")
     try:
@@ -33,8 +35,10 @@ async def controller_of(
                 from orchestrator.control.gateway import serve_gateway  # Envoy's types take a second to load
 
                 feed = await stack.enter_async_context(serve_gateway(gateway, waker))
-            controller = Controller(backend, stack.enter_context(closing(LiveSignals(runtime, session))), waker, feed)
+            signals = stack.enter_context(closing(LiveSignals(runtime, session)))
+            controller = Controller(backend, signals, waker, feed, intake=intake)
             await stack.enter_async_context(serve_api(ControlService(controller, session), listener))
+            stack.callback(asyncio.create_task(pass_on_abandoned(controller, session)).cancel)
             yield controller
     finally:
         runtime.shutdown()

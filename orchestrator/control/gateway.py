@@ -1,17 +1,20 @@
 """Keeps the gateway's configuration in step with the spec, the frontends, the keys and the weights."""
 
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import grpc
 from envoy.service.auth.v3 import external_auth_pb2_grpc
 from envoy.service.discovery.v3 import ads_pb2_grpc
 
+from orchestrator.accounting.accounts import Accounts
 from orchestrator.backends.base import ObservedState
 from orchestrator.control import xds
 from orchestrator.control.admission import Admission
 from orchestrator.control.api.server import GatewayPlace, TokenCheck
-from orchestrator.control.keys import read_keys
+from orchestrator.control.keys import not_replaced, read_keys
 from orchestrator.control.loop import FeedGateway
 from orchestrator.control.waking import Waker
 from orchestrator.errors import InputError
@@ -38,28 +41,30 @@ async def serve_gateway(place: GatewayPlace, waker: Waker) -> AsyncIterator[Feed
 
 class GatewayFeed:
     def __init__(self, discovery: xds.Discovery, place: GatewayPlace, waker: Waker) -> None:
-        self._discovery, self._keys_path, self._waker = discovery, place.keys, waker
-        self._listener = gateway.listener(place.host, place.port, place.token)
+        self._discovery, self._place, self._waker = discovery, place, waker
         self._keys: Mapping[str, str] | None = None
 
-    def update(self, observed: ObservedState, shares: Mapping[str, Mapping[str, float]]) -> str | None:
+    def update(
+        self, observed: ObservedState, shares: Mapping[str, Mapping[str, float]], accounts: Accounts
+    ) -> str | None:
         """Returns what is wrong, if anything."""
         if not (settings := observed.spec.gateway):
             return None
-        problem = self._read_keys() if settings.has_keys else None
+        problem = self._read_keys(self._place.keys(settings)) if settings.has_keys else None
         if problem and self._keys is None:  # a running gateway keeps the keys that the last controller gave it
             return problem
         keys = self._keys if settings.has_keys else None
-        limits = {
-            client: settings.client_requests_per_minute.get(client, settings.requests_per_minute)
-            for client in keys or ()
-        }
         access = Access(
             keys,
-            {client: limit for client, limit in limits.items() if limit},
+            {client: limit for client in keys or () if (limit := settings.request_limit(client))},
             settings.max_body,
             settings.separate_caches,
+            accounts.lanes.classes(keys or (), settings, accounts.recent_tokens),
+            accounts.books.budgets.blocked_until_s(settings, time.time()),
         )
+        place, tracing = self._place, observed.spec.tracing
+        listener = gateway.listener(place.host, place.port, place.token, keeps_records=True, traces=bool(tracing))
+        collectors = [gateway.collector_cluster(tracing.endpoint)] if tracing else []
         models = observed.spec.models
         live_targets = {name: (model.targets.ttft, model.targets.itl) for name, model in models.items() if model.batch}
         frontends = {name: serving.frontends for name, serving in observed.fleet.items()}
@@ -68,19 +73,20 @@ class GatewayFeed:
         idle = {n: m.wake_timeout for n, m in models.items() if m.scales_to_zero and n not in self._waker.in_use}
         self._discovery.publish(
             {
-                xds.CLUSTERS: [gateway.cluster(name) for name in frontends],
+                xds.CLUSTERS: [*map(gateway.cluster, frontends), *collectors],
                 xds.ENDPOINTS: gateway.endpoints(frontends),
-                xds.LISTENERS: [self._listener],
+                xds.LISTENERS: [listener],
                 xds.ROUTES: [routes({**shares, **adapters}, live_targets, access, idle)],
             }
         )
         return problem or self._discovery.refusal
 
-    def _read_keys(self) -> str | None:
-        if not self._keys_path:
+    def _read_keys(self, path: Path | None) -> str | None:
+        if not path:
             return "The API keys are not mounted yet"
         try:
-            self._keys = read_keys(self._keys_path)
+            self._keys = read_keys(path)
         except InputError as error:
-            return f"The API keys stay as they were: {error}"
+            self._keys = self._keys and not_replaced(self._keys, path)
+            return f"The API keys stay as they were, but for any that were overwritten: {error}"
         return None

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import aiohttp
+from aiohttp import web
 from kubernetes import client, config
 
 from orchestrator.backends.kubernetes.api import Api
@@ -15,10 +16,11 @@ from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.gateway import XDS_PORT
 from orchestrator.backends.kubernetes.lease import RENEW_S, Lease
 from orchestrator.backends.kubernetes.names import Release
-from orchestrator.backends.kubernetes.pods import HTTP_PORT
+from orchestrator.backends.kubernetes.pods import HTTP_PORT, RECORDS_PORT
 from orchestrator.backends.probes import Probes
 from orchestrator.control.api.server import GatewayPlace, Listener
 from orchestrator.control.assembly import controller_of
+from orchestrator.control.intake import Intake
 from orchestrator.control.metrics import serve_metrics
 
 CONTROL_PORT, METRICS_PORT = 9000, 9090
@@ -28,6 +30,17 @@ async def contend(lease: Lease) -> None:
     while True:
         await asyncio.to_thread(lease.contend)
         await asyncio.sleep(RENEW_S)
+
+
+def _release_routes(backend: KubernetesBackend) -> list[web.RouteDef]:
+    async def ready(_: web.Request) -> web.Response:
+        cause = backend.why_unready()
+        return web.Response(status=503 if cause else 200, text=cause)
+
+    async def release(_: web.Request) -> web.Response:
+        return web.json_response(backend.published())
+
+    return [web.get("/ready", ready), web.get("/release", release)]
 
 
 async def main(release: Release) -> None:
@@ -40,12 +53,14 @@ async def main(release: Release) -> None:
     ending = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
     keys = os.environ.get("TRIMTAB_KEYS")
-    gateway = GatewayPlace(f"[::]:{XDS_PORT}", listener.token, "0.0.0.0", HTTP_PORT, Path(keys) if keys else None)
+    gateway = GatewayPlace(
+        f"[::]:{XDS_PORT}", listener.token, "0.0.0.0", HTTP_PORT, lambda _: Path(keys) if keys else None
+    )
     async with aiohttp.ClientSession() as session:
         backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
         async with (
-            controller_of(backend, listener, gateway) as controller,
-            serve_metrics(controller, backend, METRICS_PORT),
+            controller_of(backend, listener, gateway, Intake(RECORDS_PORT)) as controller,
+            serve_metrics(controller, None, METRICS_PORT, _release_routes(backend)),
             asyncio.TaskGroup() as tasks,
         ):
             running = [tasks.create_task(controller.run()), tasks.create_task(contend(backend.lease))]

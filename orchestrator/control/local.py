@@ -13,20 +13,22 @@ from typing import Any
 from orchestrator.backends.local.api import connect
 from orchestrator.control.api.server import GatewayPlace, Listener
 from orchestrator.control.assembly import controller_of
-from orchestrator.spec.model import Spec
+from orchestrator.control.intake import Intake
+from orchestrator.control.metrics import serve_metrics
 
 
 async def main(settings: dict[str, Any]) -> None:
     listener = Listener(
         settings["host"], settings["port"], os.environ.get("TRIMTAB_TOKEN"), settings["tls"] and Path(settings["tls"])
     )
-    spec, place = Spec.model_validate_json(settings["spec"]), settings["gateway"]
-    gateway = None
-    if spec.gateway:
-        gateway = GatewayPlace(f"unix:{place['xds']}", None, place["host"], place["port"], spec.gateway.keys_file)
+    place = settings["gateway"]
+    gateway = place and GatewayPlace(
+        f"unix:{place['xds']}", None, place["host"], place["port"], lambda it: it.keys_file
+    )
     async with (
-        connect(Path(settings["socket"]), spec) as backend,
-        controller_of(backend, listener, gateway) as controller,
+        connect(Path(settings["socket"])) as backend,
+        controller_of(backend, listener, gateway, Intake(Path(settings["records"]))) as controller,
+        serve_metrics(controller, settings["host"], settings["metrics_port"]),
     ):
         running = asyncio.create_task(controller.run())
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)

@@ -7,8 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
+from orchestrator.accounting.accounts import Accounts
 from orchestrator.backends.base import Backend, ObservedState
+from orchestrator.control.bookkeeper import Bookkeeper
 from orchestrator.control.checkpoints import Checkpoints
+from orchestrator.control.intake import Intake
 from orchestrator.control.overrides import Overrides
 from orchestrator.control.rollout.progress import Progress
 from orchestrator.control.rollout.shares import shares_of, still_valid
@@ -26,7 +29,7 @@ from orchestrator.spec.model import Spec
 from orchestrator.timeline import EventRecorder
 
 _SAVES_PER_TICK = 3
-FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]]], str | None]
+FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]], Accounts], str | None]
 
 
 class Signals(Protocol):
@@ -48,8 +51,9 @@ class Controller:
         waker: Waker,
         feed_gateway: FeedGateway | None = None,
         clock: Clock = time,
+        intake: Intake | None = None,
     ) -> None:
-        self.clock = clock
+        self.clock, self.bookkeeper = clock, Bookkeeper(backend, intake)
         self.observed: ObservedState | None = None
         self.observation = Observation(0, {})
         self.advice: Decision = {}  # what the policy wants
@@ -72,6 +76,7 @@ class Controller:
                 await self.reconcile()
                 await asyncio.sleep(TICK_S - self.clock.monotonic() % TICK_S)
         finally:
+            await self.bookkeeper.close(self.clock.time())
             self._checkpoints.hurry(self._policy.state)
             await self._checkpoints.save(self.clock.monotonic())
 
@@ -93,14 +98,14 @@ class Controller:
         except TrimtabError as error:  # the gateway must go on hearing of keys and frontends
             self.overrides = Overrides(is_paused=True)
             observed = replace(observed, problems={**observed.problems, "state": str(error)})
-        if self._feed_gateway and (problem := self._feed_gateway(observed, self.shares(observed))):
-            observed = replace(observed, problems={**observed.problems, "gateway": problem})
+        await self.bookkeeper.tick(observed, self.clock.time())
+        unfed = self._feed_gateway and self._feed_gateway(observed, self.shares(observed), self.bookkeeper.accounts)
         if observed.is_leader:
             await self._checkpoints.restore(observed.spec.models, self.clock.monotonic())
         else:
             self._checkpoints.forget()
-        if problem := self._checkpoints.problem:
-            observed = replace(observed, problems={**observed.problems, "memory": problem})
+        problems = {"gateway": unfed, "memory": self._checkpoints.problem, "usage": self.bookkeeper.problem}
+        observed = replace(observed, problems={**observed.problems, **{k: v for k, v in problems.items() if v}})
         goal = self._goal(observed)
         self._policy.retarget(goal)
         observation = await self._signals.observe(observed.fleet, observed.spec, self.clock.monotonic())

@@ -1,14 +1,14 @@
 """The controller's Prometheus metrics, and its probes."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from orchestrator.backends.kubernetes.backend import KubernetesBackend
+from orchestrator.accounting.totals import Rows, client_and_model
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
 
@@ -26,13 +26,24 @@ _OF_MODELS = {  # metric: field of the status, and help
     "traffic_share": ("share", "This variant's share of its public name's requests"),
     "revisions": ("revisions", "More than one during an upgrade"),
 }
+_OF_CLIENTS = {  # metric: field of the totals, how many of that make one, and help
+    "requests": ("requests", 1, "Requests that have ended"),
+    "errors": ("errors", 1, "Requests that failed, were refused or were given up"),
+    "judged_requests": ("judged", 1, "Requests of which it is known whether they met both targets"),
+    "attained_requests": ("attained", 1, "Requests that met both targets"),
+    "prompt_tokens": ("prompt_tokens", 1, "Prompt tokens, cached ones included"),
+    "cached_tokens": ("cached_tokens", 1, "Prompt tokens that came from a cache"),
+    "output_tokens": ("output_tokens", 1, "Answers' tokens"),
+    "gpu_seconds": ("gpu_ms", 1000, "Share of the pools' GPU time, added each minute"),
+    "cost": ("cost_millionths", 10**6, "That time, at the spec's prices"),
+}
 
 
-class _Gauges(Collector):
+class _Collector(Collector):
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         observed = self._controller.observed
         is_leader = bool(observed and observed.is_leader and not self._controller.failure)
         yield GaugeMetricFamily(
@@ -70,12 +81,23 @@ class _Gauges(Collector):
                 for state in _STATES:
                     workers.add_metric([model_name, role, state], getattr(pool, state))
         yield from (workers, reasons, waiting)
+        yield from _usage(self._controller.bookkeeper.accounts.books.counters.rows)
+
+
+def _usage(rows: Rows) -> Iterator[Metric]:
+    for name, (field, unit, meaning) in _OF_CLIENTS.items():
+        counter = CounterMetricFamily(f"trimtab_client_{name}", meaning, labels=["client", "model"])
+        for key, totals in rows.items():
+            counter.add_metric(client_and_model(key), getattr(totals, field) / unit)
+        yield counter
 
 
 @asynccontextmanager
-async def serve_metrics(controller: Controller, backend: KubernetesBackend, port: int) -> AsyncIterator[None]:
+async def serve_metrics(
+    controller: Controller, host: str | None, port: int, routes: Sequence[web.RouteDef] = ()
+) -> AsyncIterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Gauges(controller))
+    registry.register(_Collector(controller))
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:
@@ -84,21 +106,12 @@ async def serve_metrics(controller: Controller, backend: KubernetesBackend, port
     async def live(_: web.Request) -> web.Response:
         return web.Response(status=200 if controller.clock.monotonic() - controller.ticked_s < _STALLED_S else 503)
 
-    async def ready(_: web.Request) -> web.Response:
-        cause = backend.why_unready()
-        return web.Response(status=503 if cause else 200, text=cause)
-
-    async def release(_: web.Request) -> web.Response:
-        return web.json_response(backend.published())
-
     application = web.Application()
-    application.add_routes(
-        [web.get("/metrics", metrics), web.get("/live", live), web.get("/ready", ready), web.get("/release", release)]
-    )
+    application.add_routes([web.get("/metrics", metrics), web.get("/live", live), *routes])
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     try:
-        await web.TCPSite(runner, port=port).start()
+        await web.TCPSite(runner, host, port).start()
         yield
     finally:
         await runner.cleanup()

@@ -2,6 +2,7 @@
 
 import itertools
 
+from orchestrator.accounting.record import ANYONE
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.control.loop import Controller
@@ -9,14 +10,14 @@ from orchestrator.control.overrides import Pin
 from orchestrator.control.slis import skew
 from orchestrator.pools import PoolKey
 
-_DECISIONS_SHOWN = 10
+_DECISIONS_SHOWN, _CLIENTS_SHOWN = 10, 5
 
 
 def status_of(controller: Controller) -> messages.Status:
     problems = [controller.failure] if controller.failure else []
     if not (observed := controller.observed):
         return messages.Status(problems=problems)
-    spec, history = observed.spec, controller.recorder.history
+    spec, history, tokens = observed.spec, controller.recorder.history, controller.bookkeeper.accounts.recent_tokens
     changes = [
         (change.time_s, change.reason) for change in itertools.islice(reversed(history.changes), _DECISIONS_SHOWN)
     ]
@@ -29,6 +30,11 @@ def status_of(controller: Controller) -> messages.Status:
         models={name: _model(controller, observed, name) for name in controller.observation.models},
         decisions=[messages.Decision(time_s=time_s, text=text) for time_s, text in latest],
         problems=[*problems, *observed.problems.values()],
+        heaviest_clients=[
+            messages.ClientLoad(client=client, tokens=count, share=count / tokens.total())
+            for client, count in tokens.most_common(_CLIENTS_SHOWN)
+            if client != ANYONE
+        ],
     )
 
 

@@ -36,6 +36,11 @@ _HTTP_FILTERS = (
 for _module in (
     *(f"config.{name}.v3.{name}" for name in ("cluster", "endpoint", "listener", "route")),
     "extensions.filters.network.http_connection_manager.v3.http_connection_manager",
+    "extensions.access_loggers.fluentd.v3.fluentd",
+    "extensions.request_id.uuid.v3.uuid",
+    "extensions.retry.host.previous_hosts.v3.previous_hosts",
+    "extensions.upstreams.http.v3.http_protocol_options",
+    "config.trace.v3.opentelemetry",
     *(f"extensions.filters.http.{name}" for name in _HTTP_FILTERS),
 ):
     importlib.import_module(f"envoy.{_module}_pb2")  # protobuf finds a type by name only once it is imported
@@ -43,9 +48,15 @@ for _module in (
 
 class Discovery:
     def __init__(self) -> None:
-        self.refusal: str | None = None
+        self._refused: set[tuple[asyncio.Event, str]] = set()  # by which stream, and what type
         self._responses: dict[str, Any] = {}
         self._streams: set[asyncio.Event] = set()
+
+    @property
+    def refusal(self) -> str | None:
+        """Lasts until a version of that type is accepted. Envoy's own text may quote the keys, and is left out."""
+        kinds = [kind.rpartition(".")[2] for kind in _TYPES if any(kind == one for _, one in self._refused)]
+        return f"Envoy refused its {' and '.join(kinds)}; its own log says why" if kinds else None
 
     def publish(self, resources: Mapping[str, Sequence[Config]]) -> None:
         for kind, configs in resources.items():
@@ -54,7 +65,6 @@ class Discovery:
                 fields = {"type_url": kind, "version_info": version, "nonce": version}
                 typed = [{"@type": kind, **config} for config in configs]
                 self._responses[kind] = ParseDict(fields | {"resources": typed}, discovery_pb2.DiscoveryResponse())
-                self.refusal = None
                 for wake in self._streams:
                     wake.set()
 
@@ -65,9 +75,11 @@ class Discovery:
 
         async def listen() -> None:
             async for request in requests:
-                if request.error_detail.code:  # its text may quote the configuration, keys and all
-                    self.refusal = f"Envoy refused its {request.type_url.rpartition('.')[2]}; its own log says why"
+                if request.error_detail.code:
+                    self._refused.add((wake, request.type_url))
                     logging.warning(self.refusal)
+                elif request.response_nonce and request.version_info == request.response_nonce:
+                    self._refused.discard((wake, request.type_url))
                 if wanted.get(request.type_url) != set(request.resource_names):
                     wanted[request.type_url] = set(request.resource_names)
                     sent.pop(request.type_url, None)
@@ -88,6 +100,7 @@ class Discovery:
                         yield response
         finally:
             self._streams.discard(wake)
+            self._refused -= {(wake, kind) for kind in _TYPES}
             listening.cancel()
 
     async def DeltaAggregatedResources(self, _: Any, context: Any) -> None:

@@ -1,14 +1,25 @@
 """A process to run, and what it must know of the place where it runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.spec.choices import RouterMode
 from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.model import Model
+from orchestrator.spec.tracing import Tracing
 from router.kv import RouterSettings
 
 WORKER_PACKAGE = "trimtab_worker"
+# Left alone, these log every request, and every scrape.
+_QUIET = (
+    "dynamo_llm::http::service::metrics=warn",
+    "dynamo_llm::http::service::service_v2=off",
+    "dynamo_llm::http::service::openai=error",
+    "dynamo_llm::request_trace::integration=error",
+    "dynamo_kv_router::scheduling::selector=warn",
+    "dynamo_runtime::pipeline::network::ingress::push_handler=warn",
+    "tower_http=off",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,8 @@ class Site:
     address: str  # where the other processes reach this one
     discovery: Mapping[str, str]
     gateway: Gateway | None = None
+    tracing: Tracing | None = None
+    records: str | None = None  # where the controller takes them: HOST:PORT, or a socket's path
 
     @property
     def public_name(self) -> str:
@@ -41,15 +54,16 @@ class Site:
 
     @property
     def router(self) -> RouterSettings:
-        return router_settings(self.model)
+        return replace(router_settings(self.model), priorities=self.gateway.priorities if self.gateway else frozenset())
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, component: str) -> dict[str, str]:
         return dynamo_environment(self.address, self.discovery) | {
+            **(_tracing_environment(self.tracing, f"{self.name}/{component}") if self.tracing else {}),
             "DYN_NAMESPACE": self.namespace,
             "PYTHONHASHSEED": "0",  # prefixes must hash alike in every process
             "PYTHONUNBUFFERED": "1",
             "DO_NOT_TRACK": "1",
-            "NO_COLOR": "1",
+            "DYN_SKIP_SGLANG_LOG_FORMATTING": "1",  # or each start leaves a temporary file
             # The limit on a request's body is the one that counts. A batch of embeddings passes both of these.
             "DYN_MM_MAX_DATA_URL_MB": "1024",
             "DYN_TCP_MAX_MESSAGE_SIZE": str(2**30),
@@ -70,9 +84,18 @@ def router_settings(model: Model) -> RouterSettings:
     )
 
 
+def _tracing_environment(tracing: Tracing, service: str) -> dict[str, str]:
+    return {
+        "OTEL_EXPORT_ENABLED": "1",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": tracing.endpoint,
+        "OTEL_SERVICE_NAME": service,
+    }
+
+
 def dynamo_environment(address: str, discovery: Mapping[str, str]) -> dict[str, str]:
     hosts = ("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
-    return {**discovery, **dict.fromkeys(hosts, address)}
+    logging = {"DYN_LOG": ",".join(("info", *_QUIET)), "DYN_SDK_DISABLE_ANSI_LOGGING": "1", "NO_COLOR": "1"}
+    return {**discovery, **dict.fromkeys(hosts, address), **logging}
 
 
 def entry_point(program: str, options: Sequence[str], arguments: Sequence[str]) -> list[str]:

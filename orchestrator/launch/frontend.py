@@ -13,10 +13,11 @@ def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = Fals
     arguments = [
         f"--http-host={host}",
         f"--http-port={port}",
+        "--enable-anthropic-api",
         *site.router.frontend_arguments(has_peers=has_peers or bool(site.model.batch)),
     ]
     environment = {
-        **site.environment(),
+        **site.environment("frontend"),
         **_buckets_around("TTFT", targets.ttft),
         **_buckets_around("ITL", targets.itl),
         "DYN_HTTP_OVERLOAD_STATUS_CODE": "503",  # not 529, which few clients know
@@ -29,9 +30,11 @@ def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = Fals
     if site.gateway:
         # Outside clients could otherwise choose their workers and their priority, in the body or by header.
         environment["DYN_DISABLE_FRONTEND_NVEXT"] = "1"
+        environment["DYN_ENABLE_FORCE_INCLUDE_USAGE"] = "1"  # for the gateway's count, which hides it again
         environment["DYN_HTTP_BODY_LIMIT_MB"] = str(math.ceil(site.gateway.max_body / 2**20))
     policy = site.router.queue_policy()
     options = [f"--drain-timeout={site.model.engine.drain_timeout}"]
+    options += [f"--records={site.records}", f"--variant={site.name}"] if site.records else []
     options += ["--file", f"router-policy-config={policy}"] if policy else []
     return Command(entry_point("frontend", options, arguments), environment)
 

@@ -47,6 +47,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "data-parallel-size": pool.data_parallel if pool.data_parallel > 1 else None,
         "custom-jinja-template": site.model.chat_template,
         "dyn-tool-call-parser": site.model.tool_call_parser if role.decodes else None,
+        "dyn-reasoning-parser": site.model.reasoning_parser if role.decodes else None,
         # Guided JSON could otherwise go on with whitespace for ever.
         "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
         "prefix-caching-hash-algo": "sha256",

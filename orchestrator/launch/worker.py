@@ -21,7 +21,7 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
     if not site.model_path.startswith("/"):
         options.append(f"--fetch={site.model_path}")
     arguments = [f"--disaggregation-mode={'agg' if role is Role.AGGREGATED else role}"]
-    environment = site.environment() | {
+    environment = site.environment(role) | {
         "DYN_SYSTEM_PORT": str(ports.system),
         # Without this, /health never turns ready.
         "DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS": '["generate"]',

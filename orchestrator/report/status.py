@@ -25,6 +25,8 @@ def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
                 table.add_row(role, *map(str, (*counts, pool["waiting"])), skew, _state(pool))
         yield table
         yield from (f"{role}: {_forecast(pool)}" for role in Role if "load" in (pool := model["pools"].get(role, {})))
+    if clients := status.get("heaviest_clients"):
+        yield "Most tokens of late: " + ", ".join(f"{one['client']} {one['share']:.0%}" for one in clients)
     yield from (f"{_time_of_day(decision['time_s'])} {decision['text']}" for decision in status["decisions"])
 
 

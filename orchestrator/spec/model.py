@@ -10,11 +10,13 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from orchestrator.pools import PoolKey, Role
 from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, LocalPrefill, RouterMode, RouterQueue
 from orchestrator.spec.gateway import Gateway
+from orchestrator.spec.gpus import GpuName, find_gpu
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.pool import Pool as Pool
 from orchestrator.spec.pool import Pools as Pools
 from orchestrator.spec.schedule import Floor
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
+from orchestrator.spec.tracing import Tracing
 from orchestrator.spec.units import GIB, MIB, Bytes, PositiveSeconds, Seconds, Share, Weight
 from orchestrator.worker import s3
 from orchestrator.worker.download import MOCK_TOKENIZER
@@ -188,6 +190,8 @@ class Model(Section):
     """A Jinja file, instead of the model's own template."""
     tool_call_parser: Text | None = None
     """One of Dynamo's, such as `hermes`."""
+    reasoning_parser: Text | None = None
+    """One of Dynamo's, such as `qwen3`. It moves a model's thoughts from `content` to `reasoning_content`."""
     simulated: Simulated = Field(default_factory=Simulated)
     """The hardware that `mock`, `simulate` and `plan` pretend to be."""
 
@@ -249,6 +253,10 @@ class Spec(Section):
     """The models, by the name that clients ask for."""
     gateway: Gateway | None = None
     """One address before all models. There is one whenever there are several, a `batch` or a `min: 0`."""
+    prices: dict[GpuName, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
+    """Per GPU-hour, by GPU type. A pool of no stated type has the price if there is only one."""
+    tracing: Tracing | None = None
+    """Sends OpenTelemetry spans of every request."""
     advisory: bool = False
     """Decide and show, but resize nothing. Pins still apply."""
     kubernetes: Kubernetes = Field(default_factory=Kubernetes)
@@ -295,6 +303,12 @@ class Spec(Section):
 
     def pool(self, key: PoolKey) -> Pool:
         return self.models[key.model].pools.by_role()[key.role]
+
+    def price(self, key: PoolKey) -> float | None:
+        """Of one of the pool's GPUs, for an hour."""
+        if gpu := self.pool(key).gpu or self.models[key.model].simulated.gpu:
+            return self.prices.get(find_gpu(gpu).name)
+        return next(iter(self.prices.values())) if len(self.prices) == 1 else None
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True)

@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
-from orchestrator.pools import Role
-from orchestrator.spec.choices import TOOL_CALL_PARSERS, Compression, EngineKind, LocalPrefill, RouterMode
-from orchestrator.spec.findings import Finding, error, note, warning
+from orchestrator.pools import PoolKey, Role
+from orchestrator.spec.choices import (
+    REASONING_PARSERS,
+    TOOL_CALL_PARSERS,
+    Compression,
+    EngineKind,
+    LocalPrefill,
+    RouterMode,
+    RouterQueue,
+)
+from orchestrator.spec.findings import Finding, Severity, error, note, warning
 from orchestrator.spec.fit import review_fit
 from orchestrator.spec.footprint import Footprint, is_on_gpus, kv_value_bytes
 from orchestrator.spec.gpus import find_gpu
@@ -24,8 +32,12 @@ def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Find
     yield from _budget(spec)
     yield from _variants(spec)
     yield from _adapters(spec)
+    yield from _priorities(spec)
     for name, model in spec.models.items():
-        for finding in _model(model, shapes[name]):
+        findings = list(_model(model, shapes[name]))
+        if not any(finding.severity is Severity.ERROR for finding in findings):
+            findings += _prices(spec, name)
+        for finding in findings:
             yield Finding(finding.severity, ("models", name, *finding.path), finding.message)
 
 
@@ -70,6 +82,19 @@ def _adapters(spec: Spec) -> Iterator[Finding]:
             yield error("a variant needs adapters of the same names as its base's", "models", name, "adapters")
 
 
+def _priorities(spec: Spec) -> Iterator[Finding]:
+    if spec.gateway and len(spec.gateway.priorities) > 1:
+        for name, model in spec.models.items():
+            if model.router.mode is not RouterMode.KV or model.router.queue is RouterQueue.NONE:
+                yield warning("without the router's queue, clients' priorities do nothing", "models", name, "router")
+
+
+def _prices(spec: Spec, name: str) -> Iterator[Finding]:
+    for role in spec.models[name].pools.by_role():
+        if spec.prices and spec.price(PoolKey(name, role)) is None:
+            yield warning("`usage` cannot price this pool; give it a `gpu` that `prices` has", "pools", role)
+
+
 def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     try:
         if model.simulated.gpu:
@@ -78,7 +103,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
         yield error(str(unknown), "simulated", "gpu")
         return
     yield from _source(model, shape)
-    yield from _parser(model)
+    yield from _parsers(model)
     yield from _engine(model, shape)
     yield from _cache(model, shape)
     yield from _schedule(model)
@@ -106,10 +131,14 @@ def _source(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     yield from review_hybrid(model, shape)
 
 
-def _parser(model: Model) -> Iterator[Finding]:
-    if model.tool_call_parser and model.tool_call_parser not in TOOL_CALL_PARSERS:
-        say = warning if model.engine.image else error  # another image may have a newer Dynamo
-        yield say(f"Dynamo has no such parser; it has {', '.join(TOOL_CALL_PARSERS)}", "toolCallParser")
+def _parsers(model: Model) -> Iterator[Finding]:
+    for key, name, known in (
+        ("toolCallParser", model.tool_call_parser, TOOL_CALL_PARSERS),
+        ("reasoningParser", model.reasoning_parser, REASONING_PARSERS),
+    ):
+        if name and name not in known:
+            say = warning if model.engine.image else error  # another image may have a newer Dynamo
+            yield say(f"Dynamo has no such parser; it has {', '.join(known)}", key)
 
 
 def _engine(model: Model, shape: ModelShape | None) -> Iterator[Finding]:

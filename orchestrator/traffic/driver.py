@@ -3,7 +3,7 @@
 import asyncio
 import io
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
@@ -60,6 +60,7 @@ async def drive(
     silence_s: float = 120,
     forces_length: bool = True,
     keeps_connections: bool = True,
+    headers: Mapping[str, str] | None = None,
 ) -> None:
     timeout = aiohttp.ClientTimeout(sock_connect=min(silence_s, 30), sock_read=silence_s)
     # Idle connections go before a server's own timeout of a few seconds could cut one that is being reused.
@@ -70,7 +71,7 @@ async def drive(
     options = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
     options |= {"ignore_eos": True} if forces_length else {}
     async with (
-        aiohttp.ClientSession(connector=connector, timeout=timeout, headers=api_headers()) as session,
+        aiohttp.ClientSession(connector=connector, timeout=timeout, headers=headers or api_headers()) as session,
         asyncio.TaskGroup() as tasks,
     ):
         start_s = time.monotonic()

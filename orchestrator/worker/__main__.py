@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from .drain import Drain
 from .fingerprint import stored_kv_identity
 from .gpu.checks import set_up_or_exit, uses_gpus
 from .heartbeat import Heartbeat
+from .records import forwarded_records
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -28,6 +29,8 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--fetch", metavar="SOURCE", help="download this model, and pass its folder instead")
     parser.add_argument("--vision", type=json.loads, help="settings for a vision model, as JSON")
     parser.add_argument("--adapters", type=json.loads, help="LoRA adapters' sources by name, as JSON")
+    parser.add_argument("--records", metavar="ADDRESS", help="send each request's record there")
+    parser.add_argument("--variant", help="the model's name in those records")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
     parser.add_argument("--step-timeout", type=float, default=300)
@@ -85,7 +88,8 @@ def main() -> None:
         sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
     time.sleep(options.delay)
     if options.program == "frontend":
-        dynamo_hooks.run_frontend(options.drain_timeout)
+        with forwarded_records(options.records, options.variant) if options.records else nullcontext():
+            dynamo_hooks.run_frontend(options.drain_timeout)
         return
     url = http_url(os.environ["DYN_SYSTEM_HOST"], os.environ["DYN_SYSTEM_PORT"])
     drain = Drain(url, options.drain_timeout, options.hands_over_kv)

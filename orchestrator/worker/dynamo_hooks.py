@@ -42,11 +42,18 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
 
 
 def run_mocker(drain: Drain) -> None:
-    """Left alone, the mocker refuses requests before the routers know that it is leaving."""
+    """Left alone, the mocker refuses requests before the routers know that it is leaving, and fails long ones."""
+    from dynamo.common.token_budget import TokenBudget, publish_token_budget
     from dynamo.common.utils import graceful_shutdown
     from dynamo.mocker import main as program
 
-    path = argument("endpoint")
+    path, build_runtime_config = argument("endpoint"), program.build_runtime_config
+
+    def with_context_limit(engine: Any) -> Any:
+        block_size, config = build_runtime_config(engine)
+        if config.context_length:
+            publish_token_budget(config, TokenBudget(config.context_length, True, True))
+        return block_size, config
 
     async def leave(runtimes: list[Any]) -> None:
         await asyncio.gather(
@@ -59,7 +66,7 @@ def run_mocker(drain: Drain) -> None:
         )
 
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
-    program.graceful_shutdown = leave
+    program.graceful_shutdown, program.build_runtime_config = leave, with_context_limit
     program.main()
 
 

@@ -1,4 +1,4 @@
-"""Wraps Dynamo's request handlers, which are private: refusals keep their cause, and a ticket has one reader."""
+"""Wraps Dynamo's request handlers, which are private: they say why they refuse, and spend no work in vain."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -11,6 +11,7 @@ from dynamo.vllm import capacity, handlers
 from vllm.exceptions import VLLMClientError
 from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
 
+from .abandoned import ROUTE, Abandoned
 from .handoff.leases import CHOICES, EXPIRY, renew
 from .refusals import refusal, unsupported_part
 
@@ -20,10 +21,28 @@ Generate = Callable[..., Any]  # from a handler and a request to an asynchronous
 def install() -> None:
     prefill, decode = handlers.PrefillWorkerHandler, handlers.DecodeWorkerHandler  # the second is also aggregated
     prefill._generate_token_mode = _with_refusals(_with_one_choice(prefill._generate_token_mode))
+    _skip_abandoned(prefill)
     decode._generate_token_mode = _with_lease(_with_refusals(decode._generate_token_mode))
     # The frontend's own words for a request that is too long are "Invalid request", so it is told to pass it on.
     publish, passing = capacity.publish_token_budget, {"reject_prompt_overflow": False, "reject_total_overflow": False}
     capacity.publish_token_budget = lambda card, budget: publish(card, replace(budget, **passing))
+
+
+def _skip_abandoned(prefill: Any) -> None:
+    abandoned, initialize, generate = Abandoned(), prefill.__init__, prefill.generate
+
+    def listening(handler: Any, *arguments: Any, **options: Any) -> None:
+        initialize(handler, *arguments, **options)
+        handler.runtime.register_engine_route(ROUTE, abandoned.add)
+
+    async def skipping(handler: Any, request: dict[str, Any], context: Any) -> AsyncIterator[Any]:
+        if context.id() in abandoned:
+            raise InvalidArgument("The client has left.")
+        async with aclosing(generate(handler, request, context)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    prefill.__init__, prefill.generate = listening, skipping
 
 
 def _with_refusals(generate: Generate) -> Generate:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anthropic
 import jsonschema
 import openai
 import pytest
@@ -46,6 +47,7 @@ def up(folder):
         batch={},
         chatTemplate="chat.jinja",
         toolCallParser="hermes",
+        reasoningParser="basic",
     )
     with running(spec) as deployment:
         deployment.pin(decode=1)
@@ -106,6 +108,17 @@ def test_the_specs_template_shows_the_tools_and_its_parser_finds_the_call(up):
     assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
     without_tools = client.chat.completions.create(**question, max_tokens=1)
     assert reply.usage.prompt_tokens > without_tools.usage.prompt_tokens + 30
+
+
+def test_the_reasoning_parser_parts_thoughts_from_the_answer_and_anthropics_sdk_gets_openais_words(up):
+    ours = openai.OpenAI(base_url=f"{up.url}/v1", api_key="alice-key")
+    question = {"model": "m", "messages": [{"role": "user", "content": "Name a colour."}], "max_tokens": 20}
+    thought = ours.chat.completions.create(**question, extra_body={"guided_choice": ["<think>Hm.</think>Red"]})
+    assert (thought.choices[0].message.reasoning_content, thought.choices[0].message.content) == ("Hm.", "Red")
+    theirs = anthropic.Anthropic(base_url=up.url, api_key="alice-key").messages.create(
+        **question, extra_body={"temperature": 0}
+    )
+    assert theirs.content[0].text == ours.chat.completions.create(**question, temperature=0).choices[0].message.content
 
 
 def test_verify_passes_every_check(up):

@@ -73,6 +73,22 @@ def test_a_batch_goes_through_a_frontend_of_its_own(release, tmp_path):
     assert metric(f"http://{pod['status']['podIP']}:8000", "dynamo_frontend_requests_started_total") == 30
 
 
+def test_usage_and_records_come_from_pods_and_outlive_the_controllers(release):
+    def answered():
+        run = release.command("usage", "--client=bob", "--model=other", "--json")
+        return not run.returncode and json.loads(run.stdout)["total"]["output_tokens"]
+
+    post(release.url("gateway"), "bob", {"x-request-id": "mine"}, model="other", max_tokens=3)
+    release.wait_for(lambda: answered() == 3)
+    (record,) = json.loads(release.command("requests", "mine", "--json").stdout)["requests"]
+    assert record["decode_worker"].startswith("edge-other") and record["attains"] is not None
+    old = release.leader()
+    release.api.delete(f"/api/v1/namespaces/default/pods/{old}")
+    release.wait_for(lambda: old not in [pod["metadata"]["name"] for pod in release.items("pods")])
+    post(release.url("gateway"), "bob", model="other", max_tokens=4)
+    release.wait_for(lambda: release.leader() and answered() == 7)
+
+
 def test_a_stream_of_30_s_survives_new_weights_and_keys(release):
     revoke_bob = partial(patch_keys, release, data={"bob": None})
     checks.check_a_long_stream_survives_changes(release.url("gateway"), release.command, revoke_bob)

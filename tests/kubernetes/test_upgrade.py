@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from orchestrator.backends.kubernetes.upgrade import RevisionState, next_step
+from orchestrator.backends.upgrade import RevisionState, next_step
 from orchestrator.pools import WorkerCounts
 
 

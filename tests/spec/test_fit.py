@@ -4,11 +4,11 @@ from importlib.resources import files
 
 import pytest
 import yaml
-from dynamo._core import get_tool_parser_names
+from dynamo._core import get_reasoning_parser_names, get_tool_parser_names
 
 from orchestrator.errors import InputError
 from orchestrator.pools import Role
-from orchestrator.spec.choices import TOOL_CALL_PARSERS, EngineKind
+from orchestrator.spec.choices import REASONING_PARSERS, TOOL_CALL_PARSERS, EngineKind
 from orchestrator.spec.gpus import GPUS, find_gpu
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.sizing import tier_sizes
@@ -158,7 +158,8 @@ def test_enlarged_blocks_get_a_warning_with_the_size_to_set(tmp_path):
     assert "blockSize" in remark and remark.endswith("set 512")
 
 
-def test_the_tool_call_parsers_are_dynamos():
+def test_the_parsers_are_dynamos():
+    assert sorted(REASONING_PARSERS) == sorted(get_reasoning_parser_names())
     assert sorted(TOOL_CALL_PARSERS) == sorted(get_tool_parser_names())
 
 

@@ -94,7 +94,7 @@ class ControlPlane:
         self.waker = Waker(serves)
         self.controller = Controller(self.backend, self.backend, self.waker, self._feed_gateway, self.backend)
 
-    def _feed_gateway(self, observed, shares):
+    def _feed_gateway(self, observed, shares, accounts):
         self.shares = {variant: share for variants in shares.values() for variant, share in variants.items()}
 
     def change_spec(self, models, **top):

@@ -106,6 +106,13 @@ class Deployment:
     def controller(self):
         return self.url and re.search(r"The controller is at (\S+)", self.output())[1]
 
+    @property
+    def metrics(self):
+        return self.url and re.search(r"Metrics are at (\S+)/metrics", self.output())[1]
+
+    def usage(self, client):
+        return ControlClient(self.controller).call("GetUsage", client=client)["total"]
+
     def pin(self, **sizes):
         if self._on_gpus:
             others = [name for role in set(Role) - sizes.keys() for name in self.workers(role, None)]

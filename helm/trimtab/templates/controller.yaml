@@ -30,6 +30,7 @@ spec:
         {{- end }}
       ports:
         - {name: xds, containerPort: 9001}
+        - {name: records, containerPort: 9002}
         - {name: control, containerPort: 9000}
         - {name: metrics, containerPort: 9090}
       readinessProbe: {httpGet: {path: /ready, port: 9090}, periodSeconds: 2, timeoutSeconds: 5}
@@ -90,5 +91,6 @@ spec:
   ports:
     - {name: control, port: 9000, appProtocol: grpc}
     - {name: xds, port: 9001, appProtocol: grpc}
+    - {name: records, port: 9002}
     - {name: release, port: 9090}
 {{- end }}

@@ -4,11 +4,11 @@ import json
 
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
-from orchestrator.backends.kubernetes.pods import HTTP_PORT, LEAVE_SERVICE_S
+from orchestrator.backends.kubernetes.pods import HTTP_PORT, LEAVE_SERVICE_S, RECORDS_PORT
 from orchestrator.backends.kubernetes.template import Workload, pod_template
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
-from router.gateway import bootstrap, socket_address
+from router.gateway import ENVOY_FLAGS, bootstrap, socket_address
 
 GATEWAY = "gateway"
 XDS_PORT = 9001
@@ -24,26 +24,19 @@ ask() {{
 ask 'POST /healthcheck/fail'
 sleep {LEAVE_SERVICE_S}
 while ask 'GET /stats?filter=gateway.downstream_rq_active' | grep -q 'active: [1-9]'; do sleep 1; done
+sleep 1 # for the last records
 """
 
 
 def gateway_objects(release: Release, spec: Spec) -> list[Native]:
     if not (gateway := spec.gateway):
         return []
-    config = bootstrap(socket_address(release.own("controller"), XDS_PORT), "$(TRIMTAB_TOKEN)", _ADMIN_PORT)
+    xds, records = (socket_address(release.own("controller"), port) for port in (XDS_PORT, RECORDS_PORT))
+    config = bootstrap(xds, "$(TRIMTAB_TOKEN)", _ADMIN_PORT, records)
     token = {"name": spec.kubernetes.controller.token_secret or release.own("token"), "key": "token"}
     container = {
         "image": gateway.image,
-        "command": [
-            "envoy",
-            "--disable-hot-restart",
-            "--concurrency",
-            "2",
-            "--drain-strategy",
-            "immediate",
-            "--config-yaml",
-            json.dumps(config),
-        ],
+        "command": ["envoy", *ENVOY_FLAGS, "--drain-strategy", "immediate", "--config-yaml", json.dumps(config)],
         "env": [{"name": "TRIMTAB_TOKEN", "valueFrom": {"secretKeyRef": token}}],
         "ports": [{"name": GATEWAY, "containerPort": HTTP_PORT}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": HTTP_PORT}, "periodSeconds": 2},

@@ -10,11 +10,10 @@ from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.gateway import gateway_objects
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
 from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, labelled, service
-from orchestrator.backends.kubernetes.pods import DISCOVERY, HTTP_PORT, POD_IP, PORTS, frontend_pod, worker_pod
+from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS, frontend_pod, site_of, worker_pod
 from orchestrator.backends.kubernetes.review import review_pods
 from orchestrator.backends.kubernetes.revisions import COMMITS
 from orchestrator.errors import InputError
-from orchestrator.launch.command import Site
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.document import Document
 from orchestrator.spec.kubernetes import Native
@@ -39,7 +38,7 @@ def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str,
     """`commits` replace the sources in the pods, and leave the revision as it is."""
     model, settings, base = spec.models[name], spec.kubernetes, release.base(name)
     pools = model.pools.by_role()
-    site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway)
+    site = site_of(release, spec, name)
     # Any change to any worker makes a new revision of all pools, so that old and new workers never pair.
     revision = names.digest([worker_pod(release, site, role, spec) for role in pools])
     site = replace(site, namespace=names.dynamo_namespace(base, revision))

@@ -20,7 +20,7 @@ from orchestrator.worker.gpu.caches import COMPILE_CACHE
 
 POD_IP = "<the pod's address>"
 DISCOVERY = {"DYN_DISCOVERY_BACKEND": "kubernetes"}
-HTTP_PORT = 8000
+HTTP_PORT, RECORDS_PORT = 8000, 9002
 PORTS = WorkerPorts(*range(9090, 9090 + len(fields(WorkerPorts))))
 
 _MODELS, _HOME = "/var/cache/models", "/var/cache/home"
@@ -29,6 +29,12 @@ _PROBE_S = 2
 _EXIT_S = 30
 LEAVE_SERVICE_S = 5  # proxies go on sending to a pod for a moment after it begins to terminate
 _POD_FIELDS = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace", "POD_UID": "metadata.uid"}
+
+
+def site_of(release: Release, spec: Spec, name: str) -> Site:
+    """Without the namespace, which comes from the revision."""
+    model, records = spec.models[name], f"{release.own('controller')}:{RECORDS_PORT}"
+    return Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway, spec.tracing, records)
 
 
 def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:

@@ -9,7 +9,8 @@ from orchestrator.backends.kubernetes.objects import ModelObjects
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS
 from orchestrator.backends.kubernetes.revisions import Group, Revision, is_in_use
 from orchestrator.backends.probes import Probes
-from orchestrator.pools import Serving, Worker, WorkerCounts
+from orchestrator.backends.upgrade import as_one_pool
+from orchestrator.pools import Serving, Worker
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Model
 from orchestrator.worker.addresses import http_url
@@ -22,7 +23,6 @@ def pod_url(pod: Native, port: int) -> str:
 
 
 def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions: Mapping[str, Revision]) -> Serving:
-    """The policy sees one pool per role. What an upgrade runs beyond its size counts as draining."""
     pools, workers = {}, {}
     for role, pool in model.pools.by_role().items():
         groups = [revision[role] for revision in revisions.values() if role in revision]
@@ -31,11 +31,7 @@ def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions:
             pools[role] = newest.counts()
         else:
             wanted = next((group.wanted for group in [newest, *groups] if group.wanted is not None), pool.initial_size)
-            counts = [group.counts() for group in groups]
-            ready = min(sum(count.ready for count in counts), wanted)
-            surplus = max(sum(count.running for count in counts) - wanted, 0)
-            pending = min(sum(count.pending for count in counts), wanted - ready)
-            pools[role] = WorkerCounts(ready, wanted - ready - pending, pending, surplus)
+            pools[role] = as_one_pool([group.counts() for group in groups], wanted)
         workers[role] = [
             Worker(
                 pod["name"],

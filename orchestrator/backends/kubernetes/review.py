@@ -6,10 +6,9 @@ from functools import partial
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.gateway import gateway_objects
 from orchestrator.backends.kubernetes.patch import merged
-from orchestrator.backends.kubernetes.pods import DISCOVERY, POD_IP, frontend_pod, worker_pod
+from orchestrator.backends.kubernetes.pods import frontend_pod, site_of, worker_pod
 from orchestrator.backends.kubernetes.security import needed_level
 from orchestrator.errors import InputError
-from orchestrator.launch.command import Site
 from orchestrator.spec.document import Document
 from orchestrator.spec.kubernetes import Native, Pod
 from orchestrator.spec.model import Spec
@@ -45,7 +44,7 @@ def review_pods(document: Document, spec: Spec) -> list[str]:
 
 def _pods(spec: Spec) -> Iterator[tuple[tuple[str, ...], Pod, Callable[[], Native]]]:
     for name, model in spec.models.items():
-        site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway)
+        site = site_of(_ANY_RELEASE, spec, name)
         for role, pool in model.pools.by_role().items():
             yield ("models", name, "pools", role, "pod"), pool.pod, partial(worker_pod, _ANY_RELEASE, site, role, spec)
         frontend = spec.kubernetes.frontend.pod

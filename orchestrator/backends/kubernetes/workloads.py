@@ -10,12 +10,10 @@ from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
 from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
 from orchestrator.backends.kubernetes.problems import problems_of
 from orchestrator.backends.kubernetes.revisions import COMMITS, GPUS, WANTED, Revision, Running, is_in_use
-from orchestrator.backends.kubernetes.upgrade import ReplicaPlan, RevisionState, next_step, retire, roll_back
+from orchestrator.backends.upgrade import STUCK, ReplicaPlan, RevisionState, next_step, retire, roll_back
 from orchestrator.pools import Role
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
-
-_STUCK = "the upgrade needs room for one more worker in each pool; raise gpuBudget, or lower a pool's min"
 
 
 @dataclass
@@ -50,13 +48,13 @@ class Workloads:
         step, attempt = next_step(new, states, spec.kubernetes.frontend.replicas, self._free_gpus), None
         if not new.serves and any(state.frontends.desired for state in states):
             causes = [problem for group in newest.values() for problem in problems_of(group).values()]
-            cause = "; ".join([_STUCK] if step.is_stuck else causes) or "its pods did not turn ready"
+            cause = "; ".join([STUCK] if step.is_stuck else causes) or "its pods did not turn ready"
             timeout_s = spec.kubernetes.upgrade_timeout or 2 * spec.kubernetes.startup_timeout
             attempt = next_attempt(attempt_of(newest), self.desired.digest, self.now_s, timeout_s, cause)
             if attempt.given_up_for:
                 step = roll_back(new, states, spec.kubernetes.frontend.replicas, self._free_gpus)
         if step.is_stuck:
-            self.problems[f"model {name}"] = f"{name}: {_STUCK}"
+            self.problems[f"model {name}"] = f"{name}: {STUCK}"
         self._free_gpus = step.free_gpus
         self._add(objects.deployments, step.new, new, as_annotations(attempt))
         for old, plan, state in zip(olds, step.old, states, strict=True):

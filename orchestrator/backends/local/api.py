@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
 from orchestrator.spec.model import Spec
 
+_Seen = tuple[str, dict[str, Serving], str | None, dict[str, str]]
 _ARGUMENTS: dict[str, Any] = {"resize": list[tuple[PoolKey, PoolDecision]]}
 _ARGUMENTS |= dict.fromkeys(("look", "store", "remember", "recall", "announce"), dict)
 
@@ -27,7 +29,7 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
         try:
             if name == "look":
                 observed = await backend.look()
-                answer: object = (observed.fleet, observed.stored)
+                answer: object = (observed.spec.to_json(), observed.fleet, observed.stored, observed.problems)
             elif name == "resize":
                 await backend.resize(dict(arguments))
                 answer = None
@@ -49,19 +51,19 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def connect(socket: Path, spec: Spec) -> AsyncIterator[Backend]:
+async def connect(socket: Path) -> AsyncIterator[Backend]:
     connector = aiohttp.UnixConnector(str(socket))
     async with aiohttp.ClientSession("http://supervisor", connector=connector) as session:
-        yield _Client(session, spec)
+        yield _Client(session)
 
 
 class _Client:
-    def __init__(self, session: aiohttp.ClientSession, spec: Spec) -> None:
-        self._session, self._spec = session, spec
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session, self._spec_of = session, lru_cache(1)(Spec.model_validate_json)
 
     async def look(self) -> ObservedState:
-        fleet, stored = msgspec.json.decode(await self._call("look", {}), type=tuple[dict[str, Serving], str | None])
-        return ObservedState(self._spec, fleet, stored)
+        spec, fleet, stored, problems = msgspec.json.decode(await self._call("look", {}), type=_Seen)
+        return ObservedState(self._spec_of(spec), fleet, stored, problems)
 
     async def resize(self, decision: Decision) -> None:
         await self._call("resize", list(decision.items()))

@@ -4,14 +4,14 @@ import asyncio
 import signal
 import subprocess
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from orchestrator.backends.local import process_group
-from orchestrator.backends.local.logs import cause_of_exit
+from orchestrator.backends.local.logs import cause_of_exit, rotate
 from orchestrator.backends.local.reaper import Reaper
 from orchestrator.errors import TrimtabError
 
@@ -49,6 +49,7 @@ class Surroundings:
     reaper: Reaper
     say: Callable[[str], None]
     changed: Callable[[], None]
+    free_name: Callable[[Iterable[str]], str]  # the first of these that no child has
     # Until the deployment first serves, a failure is most likely the spec's fault, and trying again would hide it.
     serving: asyncio.Event
 
@@ -75,6 +76,7 @@ class Child:
         self.state = State.PENDING
         self.since_s = time.monotonic()
         self.pid: int | None = None
+        self.failure: str | None = None  # until it is ready again
         self.log = surroundings.logs / f"{name}.log"
         self._surroundings = surroundings
         self._leaving = asyncio.Event()
@@ -98,6 +100,7 @@ class Child:
                     raise TrimtabError(failure)
                 if self.state is State.READY and time.monotonic() - self.since_s > _HEALTHY_AFTER_S:
                     backoff_s = _FIRST_BACKOFF_S
+                self.failure = failure
                 self._enter(State.STARTING)
                 self._surroundings.say(f"{failure}\nStarting {self.name} again in {backoff_s:.0f} s")
                 await self.wait_unless_leaving(backoff_s)
@@ -129,7 +132,9 @@ class Child:
                     if (took_s := time.monotonic() - self.since_s) >= _WORTH_TELLING_S:
                         self._surroundings.say(f"{self.name} is ready after {took_s:.0f} s")
                     self._enter(State.READY)
-                    pulse = _Pulse(program)
+                    pulse, self.failure = _Pulse(program), None
+                if rotate(self.log):
+                    log_offset = 0
                 if pulse and await pulse.has_stopped():
                     return f"{self.name} {_FROZEN}"
             if self._leaving.is_set():

@@ -23,9 +23,8 @@ async def supervise(setup: Setup) -> AsyncIterator[Supervisor]:
     try:
         with reaper(scratch) as watcher:
             async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
-                probes = Probes(session)
-                programs = Programs(scratch, setup.pythons, probes)
-                supervisor = Supervisor(setup, programs, probes, watcher, tasks)
+                programs = Programs(scratch, Probes(session))
+                supervisor = Supervisor(setup, programs, watcher, tasks)
                 async with expose(supervisor, programs.socket):
                     yield supervisor
                     await supervisor.stop()

@@ -83,7 +83,7 @@ def available_memory() -> int:
 class Host:
     def __init__(self, gpus: list[str], memory_bytes: int) -> None:
         self.gpus = gpus
-        self.unclaimed_memory = memory_bytes
+        self.memory_bytes = self.unclaimed_memory = memory_bytes
 
     def claim(self, needs: Needs, claims: ExitStack) -> list[str] | None:
         """Devices for one worker, held until `claims` closes. None if there is no room for it now."""

@@ -1,8 +1,12 @@
-"""Finds, in a process's log, why it ended."""
+"""A process's log: kept small, and searched for why the process ended."""
 
+import os
 import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
+_MAX_BYTES = 10_000_000
 _TAIL_BYTES = 200_000
 _MAX_CAUSE = 500
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -10,6 +14,17 @@ _EXCEPTION = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): \S.*|\berror: \S.*
 # The outer process repeats these after the real cause, which its engine has logged.
 _ECHOES = ("See root cause above", "Engine core initialization failed", "WorkerProc initialization failed")
 _HARMLESS = re.compile(r"\b(?:WARN|WARNING|INFO|DEBUG)\b")
+
+
+def rotate(log: Path) -> bool:
+    """By a copy, since the process writes to the file itself, and so never waits for the supervisor."""
+    with suppress(OSError):
+        if log.stat().st_size > _MAX_BYTES:
+            with suppress(OSError):  # on a full disk, making room matters more
+                shutil.copyfile(log, log.with_suffix(".1.log"))
+            os.truncate(log, 0)
+            return True
+    return False
 
 
 def cause_of_exit(log: Path, start_offset: int) -> str:

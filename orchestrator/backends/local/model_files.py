@@ -1,6 +1,7 @@
 """A model's files, on this machine. They are fetched once, so every worker loads the same, whatever the hub does."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -38,10 +39,8 @@ def with_local_parts(name: str, model: Model, say: Callable[[str], None]) -> Mod
 
 
 def _download(place: str, source: str, model: Model, say: Callable[[str], None]) -> Path:
-    with_weights = model.engine.kind is not EngineKind.MOCK
-    say(f"Fetching {'' if with_weights else 'the tokenizer of '}{source}")
     try:
-        return Path(download(source, with_weights=with_weights, store_settings=model.engine.env))
+        return _fetched(source, model.engine.kind is not EngineKind.MOCK, tuple(model.engine.env.items()), say)
     except StoreError as error:
         raise InputError(f"{place}: {error}") from None
     except (OSError, ValueError, httpx.HTTPError) as error:
@@ -49,3 +48,9 @@ def _download(place: str, source: str, model: Model, say: Callable[[str], None])
         raise InputError(
             f"{place}: {source} is not a folder, and {cause}. Check the name; a gated model needs HF_TOKEN."
         ) from None
+
+
+@cache  # or an unrelated edit of the spec would pick up a later commit, and replace the workers
+def _fetched(source: str, with_weights: bool, env: tuple[tuple[str, str], ...], say: Callable[[str], None]) -> Path:
+    say(f"Fetching {'' if with_weights else 'the tokenizer of '}{source}")
+    return Path(download(source, with_weights=with_weights, store_settings=dict(env)))

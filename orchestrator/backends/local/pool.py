@@ -73,9 +73,8 @@ class Pool:
 
     async def resize(self, desired: int) -> None:
         for _ in range(desired - self.counts().desired):
-            taken = {worker.name for worker in self.workers}
-            names = (f"{self.recipe.name}-{slot}" for slot in itertools.count())
-            worker = WorkerProcess(next(name for name in names if name not in taken), self._surroundings)
+            name = self._surroundings.free_name(f"{self.recipe.name}-{slot}" for slot in itertools.count())
+            worker = WorkerProcess(name, self._surroundings)
             self.workers.append(worker)
             self._tasks.create_task(self._run(worker))
         if (surplus := self.counts().desired - desired) > 0:

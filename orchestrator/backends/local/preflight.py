@@ -31,9 +31,9 @@ def fit_to_host(checked: CheckedSpec, host: Host, say: Callable[[str], None]) ->
         raise TrimtabError("The gpu engine needs an NVIDIA GPU, and none was found. Try --engine cpu or --engine mock.")
     if gpus > len(host.gpus):
         raise TrimtabError(f"The pools start on {gpus} GPUs, and this machine has {len(host.gpus)}. Make them smaller.")
-    if memory > host.unclaimed_memory:
+    if memory > host.memory_bytes:
         raise TrimtabError(
-            f"The pools start with {format_size(memory)} of memory, and {format_size(host.unclaimed_memory)} is free. "
+            f"The pools start with {format_size(memory)} of memory, and {format_size(host.memory_bytes)} is free. "
             "Lower `initial`, `min`, `memory` or `cache.cpu`."
         )
     _check_shared_memory(spec)

@@ -4,26 +4,25 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 import orchestrator.worker
 from orchestrator.backends.local.child import Program
 from orchestrator.backends.local.host import LOOPBACK
-from orchestrator.backends.local.pool import WorkerProcess
-from orchestrator.backends.local.setup import Setup
+from orchestrator.backends.local.setup import Options
 from orchestrator.backends.probes import Probes
 from orchestrator.launch.command import WORKER_PACKAGE, Command, Site, dynamo_environment
-from orchestrator.launch.frontend import frontend_command
-from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
-from orchestrator.pools import Role
+from orchestrator.launch.worker import UNREGISTER_GRACE_S
 from orchestrator.spec.choices import EngineKind
-from orchestrator.spec.shape import ModelShape
-from orchestrator.worker.addresses import reachable
-from router.gateway import bootstrap
+from orchestrator.worker.addresses import http_url, reachable
+from router.gateway import ENVOY_FLAGS, bootstrap
 
+_SOCKETS = ("supervisor", "xds", "records")
 _EXIT_S = 30  # what a drained process gets to shut its engine down
 # The first would have torch compiled anew at every start; the others would mix our packages into the engine's.
 _NOT_INHERITED = (
@@ -44,52 +43,49 @@ def engine_environment(python: Path, scratch: Path, settings: Mapping[str, str])
     """For a process of the engine's Python, which finds the worker package that was copied to `scratch`."""
     environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     environment["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])  # vLLM runs its own ninja
-    environment |= settings
+    environment["TMPDIR"] = str(scratch)  # so that what a killed process leaves goes with that folder
+    environment |= {**settings, **_own_log_level()}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(scratch / "path"), environment.get("PYTHONPATH")]))
     return environment
 
 
+def _own_log_level() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ.keys() & {"DYN_LOG"}}
+
+
 class Programs:
-    def __init__(self, scratch: Path, pythons: Mapping[EngineKind, Path], probes: Probes) -> None:
-        self.socket = scratch / "supervisor.sock"
-        self._xds_socket = scratch / "xds.sock"
+    def __init__(self, scratch: Path, probes: Probes) -> None:
+        self.probes, self._scratch = probes, scratch
+        self.socket, self._xds_socket, self.records_socket = (scratch / f"{name}.sock" for name in _SOCKETS)
         self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery")}
-        self._scratch, self._pythons, self._probes = scratch, pythons, probes
         copy_worker_package(scratch)
 
-    def frontend(self, site: Site, host: str, port: int, url: str) -> Program:
-        return self._in_engine(site, frontend_command(site, host, port), url, {})
-
-    def worker(
-        self, site: Site, role: Role, shape: ModelShape | None, worker: WorkerProcess, devices: list[str]
-    ) -> Program:
-        assert worker.ports
-        visible = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
-        command = worker_command(site, role, worker.ports, shape)
-        return self._in_engine(site, command, worker.url, visible)
-
     def gateway(self, envoy: Path, url: str) -> Program:
-        config = json.dumps(bootstrap({"pipe": {"path": str(self._xds_socket)}}, None, None))
-        argv = [str(envoy), "--disable-hot-restart", "--concurrency", "2", "--config-yaml", config]
-        return Program(argv, os.environ, partial(self._probes.healthy, url), _EXIT_S)
+        xds, records = ({"pipe": {"path": str(socket)}} for socket in (self._xds_socket, self.records_socket))
+        config = json.dumps(bootstrap(xds, None, None, records))
+        argv = [str(envoy), *ENVOY_FLAGS, "--config-yaml", config]
+        answers = partial(self.probes.answers, url, "/health")
+        return Program(argv, os.environ, partial(self.probes.healthy, url), _EXIT_S, answers)
 
-    def controller(self, setup: Setup) -> Program:
-        control, file = setup.control, self._scratch / "controller.json"
-        settings = {"spec": setup.spec.to_json(), "socket": self.socket, **asdict(control)}
-        settings["gateway"] = {"xds": self._xds_socket, "host": setup.listen_host, "port": setup.port}
+    def controller(self, options: Options, *, has_gateway: bool) -> Program:
+        control, file = options.control, self._scratch / "controller.json"
+        settings = {"socket": self.socket, "records": self.records_socket, **asdict(control)}
+        settings["gateway"] = has_gateway and {"xds": self._xds_socket, "host": options.host, "port": options.port}
         file.write_text(json.dumps(settings, default=str))
         argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(file)]
-        environment = os.environ | dynamo_environment(LOOPBACK, self.discovery)
-        return Program(argv, environment, partial(self._probes.listens, reachable(control.host), control.port), _EXIT_S)
+        environment = os.environ | dynamo_environment(LOOPBACK, self.discovery) | _own_log_level()
+        listens = partial(self.probes.listens, reachable(control.host), control.metrics_port)
+        answers = partial(self.probes.answers, http_url(control.host, control.metrics_port))
+        return Program(argv, environment, listens, _EXIT_S, answers)
 
-    def _in_engine(self, site: Site, command: Command, url: str, extra: dict[str, str]) -> Program:
-        python = self._pythons[site.model.engine.kind]
-        environment = engine_environment(python, self._scratch, {**command.environment, **extra})
-        timeout_s = UNREGISTER_GRACE_S + site.model.engine.drain_timeout + _EXIT_S
+    def in_engine(self, python: Path, site: Site, command: Command, url: str, devices: Sequence[str] = ()) -> Program:
+        visible = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
+        is_cpu = site.model.engine.kind is EngineKind.CPU  # whose compile cache would otherwise be in TMPDIR
+        kept = {"TORCHINDUCTOR_CACHE_DIR": str(user_cache_path("trimtab") / "inductor")} if is_cpu else {}
         return Program(
             [str(python), "-P", *command.arguments],
-            environment,
-            partial(self._probes.healthy, url),
-            timeout_s,
-            partial(self._probes.answers, url),
+            engine_environment(python, self._scratch, {**kept, **command.environment, **visible}),
+            partial(self.probes.healthy, url),
+            UNREGISTER_GRACE_S + site.model.engine.drain_timeout + _EXIT_S,
+            partial(self.probes.answers, url),
         )

@@ -19,7 +19,7 @@ from orchestrator.spec.gpu_timings import with_gpu_timings
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Spec
 
-_CONTROL_PORT_OFFSET = 1000
+_CONTROL_PORT_OFFSET, _METRICS_PORT_OFFSET = 1000, 1001
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class ControlOptions:
     host: str = LOOPBACK
     port: int = 0  # 0 picks one: 1000 above the API's, if that is free
     tls: Path | None = None
+    metrics_port: int = 0  # likewise, 1001 above
 
 
 @dataclass(frozen=True)
@@ -39,65 +40,64 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ReadySpec:
+    """A spec, with all that it needs on this machine."""
+
     checked: CheckedSpec
     spec: Spec  # fitted to this machine, and to the files on it
-    host: Host
-    listen_host: str
-    port: int
-    ports: dict[str, int]  # of each model's frontend
-    batch_ports: dict[str, int]
-    envoy: Path | None
-    control: ControlOptions  # with its port
     folders: dict[str, Path]
     pythons: dict[EngineKind, Path]
+
+
+@dataclass(frozen=True)
+class Setup:
+    first: ReadySpec
+    host: Host
+    options: Options  # with its ports
+    envoy: Path | None
     logs: Path
     say: Callable[[str], None]
 
 
 @contextmanager
 def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) -> Iterator[Setup]:
+    with ExitStack() as claims:
+        port = claim_port(options.host, options.port, claims) if options.port else claim_free_port(claims)
+        control = replace(
+            options.control,
+            port=_side_port(options, options.control.port, _CONTROL_PORT_OFFSET, "--control-port", claims),
+            metrics_port=_side_port(
+                options, options.control.metrics_port, _METRICS_PORT_OFFSET, "--metrics-port", claims
+            ),
+        )
+        host = Host([], available_memory())
+        first = make_ready(checked, host, options, say)
+        envoy = envoy_program(say) if first.spec.gateway else None
+        yield Setup(first, host, replace(options, port=port, control=control), envoy, _log_folder(options.logs), say)
+
+
+def make_ready(checked: CheckedSpec, host: Host, options: Options, say: Callable[[str], None]) -> ReadySpec:
     models = checked.spec.models
     for name, model in models.items():
         if model.engine.kind is EngineKind.MOCK:
             models[name] = with_gpu_timings(name, model)
     kinds = {model.engine.kind for model in models.values()}
     given = options.engine_python and given_python(options.engine_python)
-    with ExitStack() as claims:
-        port = claim_port(options.host, options.port, claims) if options.port else claim_free_port(claims)
-        ports = {name: claim_free_port(claims) if checked.spec.gateway else port for name in models}
-        batch_ports = {name: claim_free_port(claims) for name, model in models.items() if model.batch}
-        control = replace(options.control, port=_control_port(options, claims))
-        host = Host(find_gpus() if EngineKind.GPU in kinds else [], available_memory())
-        spec = fit_to_host(checked, host, say)
-        folders = {name: model_folder(name, model, say) for name, model in models.items()}
-        local = {name: with_local_parts(name, model, say) for name, model in models.items()}
-        pythons = {kind: given or engine_python(kind, say) for kind in kinds}
-        envoy = envoy_program(say) if spec.gateway else None
-        yield Setup(
-            checked=checked,
-            spec=spec.model_copy(update={"models": local}),
-            host=host,
-            listen_host=options.host,
-            port=port,
-            ports=ports,
-            batch_ports=batch_ports,
-            envoy=envoy,
-            control=control,
-            folders=folders,
-            pythons=pythons,
-            logs=_log_folder(options.logs),
-            say=say,
-        )
+    if EngineKind.GPU in kinds:
+        host.gpus = host.gpus or find_gpus()
+    spec = fit_to_host(checked, host, say)
+    folders = {name: model_folder(name, model, say) for name, model in models.items()}
+    local = {name: with_local_parts(name, model, say) for name, model in models.items()}
+    pythons = {kind: given or engine_python(kind, say) for kind in kinds}
+    return ReadySpec(checked, spec.model_copy(update={"models": local}), folders, pythons)
 
 
-def _control_port(options: Options, claims: ExitStack) -> int:
-    control = options.control
-    if control.port:
-        return claim_port(control.host, control.port, claims, "--control-port or --control-host")
+def _side_port(options: Options, chosen: int, offset: int, flag: str, claims: ExitStack) -> int:
+    if chosen:
+        return claim_port(options.control.host, chosen, claims, f"{flag} or --control-host")
     if options.port:
         with suppress(TrimtabError, OverflowError):
-            return claim_port(control.host, options.port + _CONTROL_PORT_OFFSET, claims)
+            return claim_port(options.control.host, options.port + offset, claims)
     return claim_free_port(claims)
 
 

@@ -39,7 +39,7 @@ class ControlClient:
         return dict(MessageToDict(answer, **options))
 
     def _channel(self) -> Any:
-        direct = [("grpc.enable_http_proxy", 0)]
+        direct = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
         if not self.certificate_authority:
             return grpc.insecure_channel(self.address, direct)
         try:

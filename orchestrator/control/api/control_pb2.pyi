@@ -99,6 +99,132 @@ class Check(_message.Message):
     remedy: str
     def __init__(self, model: _Optional[str] = ..., name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
 
+class UsageRequest(_message.Message):
+    __slots__ = ("since_s", "client", "model")
+    SINCE_S_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    since_s: float
+    client: str
+    model: str
+    def __init__(self, since_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("start_s", "end_s", "rows", "total")
+    START_S_FIELD_NUMBER: _ClassVar[int]
+    END_S_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    start_s: float
+    end_s: float
+    rows: _containers.RepeatedCompositeFieldContainer[UsageRow]
+    total: UsageRow
+    def __init__(self, start_s: _Optional[float] = ..., end_s: _Optional[float] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., total: _Optional[_Union[UsageRow, _Mapping]] = ...) -> None: ...
+
+class UsageRow(_message.Message):
+    __slots__ = ("client", "model", "requests", "errors", "prompt_tokens", "cached_tokens", "output_tokens", "attainment", "untimed", "gpu_hours", "cost", "unpriced_gpu_hours")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ATTAINMENT_FIELD_NUMBER: _ClassVar[int]
+    UNTIMED_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    UNPRICED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    model: str
+    requests: float
+    errors: float
+    prompt_tokens: float
+    cached_tokens: float
+    output_tokens: float
+    attainment: float
+    untimed: float
+    gpu_hours: float
+    cost: float
+    unpriced_gpu_hours: float
+    def __init__(self, client: _Optional[str] = ..., model: _Optional[str] = ..., requests: _Optional[float] = ..., errors: _Optional[float] = ..., prompt_tokens: _Optional[float] = ..., cached_tokens: _Optional[float] = ..., output_tokens: _Optional[float] = ..., attainment: _Optional[float] = ..., untimed: _Optional[float] = ..., gpu_hours: _Optional[float] = ..., cost: _Optional[float] = ..., unpriced_gpu_hours: _Optional[float] = ...) -> None: ...
+
+class RequestsRequest(_message.Message):
+    __slots__ = ("id", "limit", "since_s", "client", "model")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SINCE_S_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    limit: int
+    since_s: float
+    client: str
+    model: str
+    def __init__(self, id: _Optional[str] = ..., limit: _Optional[int] = ..., since_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class Requests(_message.Message):
+    __slots__ = ("requests", "oldest_s")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_S_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[RequestRecord]
+    oldest_s: float
+    def __init__(self, requests: _Optional[_Iterable[_Union[RequestRecord, _Mapping]]] = ..., oldest_s: _Optional[float] = ...) -> None: ...
+
+class RequestRecord(_message.Message):
+    __slots__ = ("id", "time_s", "client", "model", "variant", "route", "status", "prompt_tokens", "cached_tokens", "output_tokens", "total_s", "gateway_s", "queue_s", "ttft_s", "itl_s", "attains", "prefill_worker", "decode_worker", "block_tokens", "prefix_hashes")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_S_FIELD_NUMBER: _ClassVar[int]
+    GATEWAY_S_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_S_FIELD_NUMBER: _ClassVar[int]
+    TTFT_S_FIELD_NUMBER: _ClassVar[int]
+    ITL_S_FIELD_NUMBER: _ClassVar[int]
+    ATTAINS_FIELD_NUMBER: _ClassVar[int]
+    PREFILL_WORKER_FIELD_NUMBER: _ClassVar[int]
+    DECODE_WORKER_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_HASHES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    time_s: float
+    client: str
+    model: str
+    variant: str
+    route: str
+    status: int
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    total_s: float
+    gateway_s: float
+    queue_s: float
+    ttft_s: float
+    itl_s: float
+    attains: bool
+    prefill_worker: str
+    decode_worker: str
+    block_tokens: int
+    prefix_hashes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., time_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ..., variant: _Optional[str] = ..., route: _Optional[str] = ..., status: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., total_s: _Optional[float] = ..., gateway_s: _Optional[float] = ..., queue_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attains: bool = ..., prefill_worker: _Optional[str] = ..., decode_worker: _Optional[str] = ..., block_tokens: _Optional[int] = ..., prefix_hashes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ClientLoad(_message.Message):
+    __slots__ = ("client", "tokens", "share")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    tokens: float
+    share: float
+    def __init__(self, client: _Optional[str] = ..., tokens: _Optional[float] = ..., share: _Optional[float] = ...) -> None: ...
+
 class RolloutStatus(_message.Message):
     __slots__ = ("phase", "is_running", "text")
     PHASE_FIELD_NUMBER: _ClassVar[int]
@@ -110,7 +236,7 @@ class RolloutStatus(_message.Message):
     def __init__(self, phase: _Optional[str] = ..., is_running: bool = ..., text: _Optional[str] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("time_s", "mode", "gpus", "gpu_budget", "models", "decisions", "problems")
+    __slots__ = ("time_s", "mode", "gpus", "gpu_budget", "models", "decisions", "problems", "heaviest_clients")
     class ModelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +251,7 @@ class Status(_message.Message):
     MODELS_FIELD_NUMBER: _ClassVar[int]
     DECISIONS_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    HEAVIEST_CLIENTS_FIELD_NUMBER: _ClassVar[int]
     time_s: float
     mode: str
     gpus: int
@@ -132,7 +259,8 @@ class Status(_message.Message):
     models: _containers.MessageMap[str, ModelStatus]
     decisions: _containers.RepeatedCompositeFieldContainer[Decision]
     problems: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, time_s: _Optional[float] = ..., mode: _Optional[str] = ..., gpus: _Optional[int] = ..., gpu_budget: _Optional[int] = ..., models: _Optional[_Mapping[str, ModelStatus]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    heaviest_clients: _containers.RepeatedCompositeFieldContainer[ClientLoad]
+    def __init__(self, time_s: _Optional[float] = ..., mode: _Optional[str] = ..., gpus: _Optional[int] = ..., gpu_budget: _Optional[int] = ..., models: _Optional[_Mapping[str, ModelStatus]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., heaviest_clients: _Optional[_Iterable[_Union[ClientLoad, _Mapping]]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
     __slots__ = ("engine", "ttft_target_s", "itl_target_s", "attainment_target", "requests_per_s", "ttft_s", "itl_s", "attainment_estimate", "cached_share", "cache_hits", "revisions", "pools", "public_name", "share", "rollout")

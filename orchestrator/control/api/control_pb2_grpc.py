@@ -76,6 +76,16 @@ class ControlStub(object):
                 request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.VerifyRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Verified.FromString,
                 _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/trimtab.v1.Control/GetUsage',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.UsageRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Usage.FromString,
+                _registered_method=True)
+        self.GetRequests = channel.unary_unary(
+                '/trimtab.v1.Control/GetRequests',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Requests.FromString,
+                _registered_method=True)
 
 
 class ControlServicer(object):
@@ -131,6 +141,18 @@ class ControlServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetUsage(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRequests(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -173,6 +195,16 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Verify,
                     request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.VerifyRequest.FromString,
                     response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Verified.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.UsageRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Usage.SerializeToString,
+            ),
+            'GetRequests': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRequests,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Requests.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -393,6 +425,60 @@ class Control(object):
             '/trimtab.v1.Control/Verify',
             orchestrator_dot_control_dot_api_dot_control__pb2.VerifyRequest.SerializeToString,
             orchestrator_dot_control_dot_api_dot_control__pb2.Verified.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/GetUsage',
+            orchestrator_dot_control_dot_api_dot_control__pb2.UsageRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Usage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRequests(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/GetRequests',
+            orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Requests.FromString,
             options,
             channel_credentials,
             insecure,

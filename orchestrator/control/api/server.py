@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from orchestrator.control.api import control_pb2, control_pb2_grpc
 from orchestrator.errors import InputError
+from orchestrator.spec.gateway import Gateway
 from orchestrator.worker.addresses import host_port
 
 _SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
@@ -52,7 +53,7 @@ class GatewayPlace:
     token: str | None
     host: str  # on which Envoy listens
     port: int
-    keys: Path | None
+    keys: Callable[[Gateway], Path | None]
 
 
 class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]

@@ -11,6 +11,7 @@ import grpc
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
+from orchestrator.control.api.accounts import record_message, usage_message
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
 from orchestrator.control.rollout.shares import abort, start
@@ -20,9 +21,12 @@ from orchestrator.control.verify.evidence import gather_evidence
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import Role, Worker
 from orchestrator.signals.cache_hits import cache_hit_shares
+from orchestrator.signals.worker_names import worker_names
 from orchestrator.spec.goal import goal_of
 from orchestrator.spec.model import Spec
 
+_NO_BOOKS = "It is still starting, or another controller leads"
+_USUAL_RECORDS, _MAX_RECORDS = 10, 1000
 _PURGE_TIMEOUT = aiohttp.ClientTimeout(total=600)
 
 
@@ -117,6 +121,34 @@ class ControlService:
         return messages.Verified(
             checks=[check for checks in await asyncio.gather(*map(checks_of, names)) for check in checks]
         )
+
+    async def GetUsage(self, request: messages.UsageRequest, context: Any) -> messages.Usage:
+        keeper, now_s = self._controller.bookkeeper, self._controller.clock.time()
+        spec = keeper.accounts.spec or await context.abort(grpc.StatusCode.ABORTED, keeper.problem or _NO_BOOKS)
+        if request.HasField("since_s") and not request.since_s > 0:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "--since must be more than 0 s")
+        start_s, rows = keeper.accounts.books.ledger.since(now_s - (request.since_s or math.inf), spec)
+        if keeper.accounts.has_news:  # so that no crash takes back what was shown
+            await keeper.save(now_s)
+        return usage_message(rows, request, start_s, now_s)
+
+    async def GetRequests(self, request: messages.RequestsRequest, context: Any) -> messages.Requests:
+        keeper, observed = self._controller.bookkeeper, self._controller.observed
+        if not keeper.accounts.spec:
+            await context.abort(grpc.StatusCode.ABORTED, keeper.problem or _NO_BOOKS)
+        trail, limit = keeper.accounts.trail, min(request.limit or _USUAL_RECORDS, _MAX_RECORDS)
+        since_s = self._controller.clock.time() - (request.since_s or math.inf)
+        found = (
+            trail.find(request.id, limit)
+            if request.id
+            else trail.slowest(limit, since_s, request.client, request.model)
+        )
+        variants = {record.variant for record in found}
+        fleet = [serving for name, serving in observed.fleet.items() if name in variants] if observed else []
+        workers = (worker for serving in fleet for pool in serving.workers.values() for worker in pool)
+        names = await worker_names(self._session, workers)
+        oldest_s = trail.records[0].time_s if trail.records else None
+        return messages.Requests(requests=[record_message(record, names) for record in found], oldest_s=oldest_s)
 
     async def _command(
         self, change: Callable[[Overrides, ObservedState], Overrides], news: str, context: Any

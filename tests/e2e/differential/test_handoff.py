@@ -1,14 +1,19 @@
 """Split pools answer as one worker would, whatever else goes on."""
 
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import httpx
 import psutil
 import pytest
 
+from orchestrator.backends.local.host import claim_free_port
 from orchestrator.control.api.client import ControlClient
 from orchestrator.signals.cache_hits import PROMPT_TOKENS
+from router.kv import RouterSettings
 from tests.support.client import metric
 from tests.support.differential import SPLIT, differences, mix, shape
 
@@ -20,6 +25,11 @@ LEASED, EXPIRED = "vllm:kv_cache_usage_perc", "vllm:nixl_num_kv_expired_reqs_tot
 
 def pool_metric(up, role, name, **labels):
     return sum(metric(up.port_url(worker), name, **labels) for worker in up.workers(role))
+
+
+def serves(url, model):
+    with suppress(httpx.TransportError):
+        return httpx.post(f"{url}/v1/completions", json={"model": model, "prompt": "a", "max_tokens": 1}).is_success
 
 
 def wait_until_no_block_is_leased(up):
@@ -85,3 +95,40 @@ def test_a_decode_worker_that_stalls_past_its_leases_reads_nobody_elses_blocks(u
             engine.resume()
     assert differences(up.url, shapes, [answer.result() for answer in asked]) == []
     wait_until_no_block_is_leased(up)
+
+
+def test_decode_workers_that_read_prompts_themselves_give_the_same_answers(up):
+    """It is the router's choice, so a second frontend before the same workers saves starting others."""
+    (frontend,) = [name for name in up.processes() if name.startswith(f"{SPLIT}-") and "frontend" in name]
+    first, shapes = psutil.Process(up.processes()[frontend]["pid"]), mix(random.Random(4), rounds=1)
+    served = pool_metric(up, "prefill", "vllm:request_success_total")
+    with ExitStack() as stack:
+        port, settings = claim_free_port(stack), RouterSettings(True, 32, 3, "shortest-first", 512, "both")
+        command = [*first.cmdline(), *settings.frontend_arguments(has_peers=True), f"--http-port={port}"]
+        stack.callback(stack.enter_context(subprocess.Popen(command, env=first.environ())).kill)
+        url = f"http://127.0.0.1:{port}"
+        up.wait_for(lambda: serves(url, SPLIT) and serves(url, f"{SPLIT}-tuned"))
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            answers = list(clients.map(lambda one: one.ask(url, SPLIT), shapes))
+    assert pool_metric(up, "prefill", "vllm:request_success_total") - served < len(shapes) / 2
+    assert differences(up.url, shapes, answers) == []
+
+
+def test_prefill_does_not_read_the_prompts_of_clients_that_left_while_they_waited_in_the_router(up):
+    rng = random.Random(5)
+    ControlClient(up.controller).call("Pin", model=SPLIT, pools={"prefill": 1})
+    up.wait_for(lambda: len(up.workers("prefill", None)) == 1, 90)
+    shapes = [shape(rng, prompts=1) for _ in range(60)]
+    (prefill,), served = up.workers("prefill"), pool_metric(up, "prefill", "vllm:request_success_total")
+    (engine,) = [one for one in psutil.Process(up.processes()[prefill]["pid"]).children() if "EngineCore" in one.name()]
+    failed = up.usage("")["errors"]
+    engine.suspend()
+    try:
+        with ThreadPoolExecutor(len(shapes)) as clients:
+            list(clients.map(lambda one: replace(one, cancel_after_s=2).ask(up.url, SPLIT), shapes))
+        up.wait_for(lambda: up.usage("")["errors"] >= failed + len(shapes))
+    finally:
+        engine.resume()
+    assert differences(up.url, shapes[:1], [shapes[0].ask(up.url, SPLIT)]) == []
+    wait_until_no_block_is_leased(up)
+    assert pool_metric(up, "prefill", "vllm:request_success_total") - served < len(shapes) / 2

@@ -67,6 +67,10 @@ function envoy_on_request(handle)
   local body = handle:headers():get(":path"):find("/completions", 1, true) and handle:body()
   if not body then return end
   local json, fields = body:getBytes(0, body:length()), nil
+  -- The frontend is told to end every stream with its usage, which a client that did not ask would trip over.
+  if not json:find('"include_usage"%s*:%s*true') then
+    handle:streamInfo():dynamicMetadata():set("trimtab", "hides_usage", true)
+  end
   for _, rule in ipairs(UNSUPPORTED) do
     local name, asks_for_nothing, advice = unpack(rule)
     if json:find('"' .. name .. '"', 1, true) then -- most bodies have none of them, and need not be read
@@ -90,7 +94,7 @@ function envoy_on_response(handle)
     handle:headers():replace(":status", "503")
     handle:headers():replace("content-type", "application/json")
   end
-  if status == 503 and not handle:headers():get("retry-after") then handle:headers():add("retry-after", "1") end
+  if (status == 503 or status == 429) and not handle:headers():get("retry-after") then handle:headers():add("retry-after", "1") end
   if text:sub(1, 11) == '{"message":' then
     local kind = status < 500 and "invalid_request_error" or "server_error"
     text = text:gsub(',"type":"[^"]*"', ',"type":"' .. kind .. '","param":null', 1)

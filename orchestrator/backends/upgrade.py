@@ -1,7 +1,7 @@
 """Moves a model from its old revisions to the new one, without ever leaving a frontend short of a pool. No I/O.
 
-A Service spreads connections evenly over its pods, so each revision gets frontends in proportion to its workers. An old
-revision's workers outlast its frontends, which may still hold requests.
+A Service or the gateway spreads connections evenly over frontends, so each revision gets them in proportion to its
+workers. An old revision's workers outlast its frontends, which may still hold requests.
 """
 
 import math
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from orchestrator.pools import WorkerCounts
 
+STUCK = "the upgrade needs room for one more worker in each pool; raise gpuBudget, or lower a pool's min"
 _STEPS = 8
 Sizes = dict[str, int]
 
@@ -88,6 +89,14 @@ def roll_back(new: RevisionState, olds: Sequence[RevisionState], frontends: int,
 def retire(state: RevisionState) -> ReplicaPlan:
     holds_requests = state.frontends.desired or state.frontends.draining
     return ReplicaPlan(0, {role: pool.desired if holds_requests else 0 for role, pool in state.pools.items()})
+
+
+def as_one_pool(counts: Sequence[WorkerCounts], wanted: int) -> WorkerCounts:
+    """The policy sees one pool per role. What an upgrade runs beyond its size counts as draining."""
+    ready = min(sum(count.ready for count in counts), wanted)
+    surplus = max(sum(count.running for count in counts) - wanted, 0)
+    pending = min(sum(count.pending for count in counts), wanted - ready)
+    return WorkerCounts(ready, wanted - ready - pending, pending, surplus)
 
 
 def _kept_up(olds: Sequence[RevisionState]) -> RevisionState:

@@ -1,0 +1,30 @@
+"""A receiver of OTLP over gRPC, on loopback."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
+
+
+@contextmanager
+def otlp_receiver():
+    """Yields its address, and a growing list of services' names with their spans."""
+    spans = []
+
+    def export(request, _):
+        for resource in request.resource_spans:
+            (service,) = (one.value.string_value for one in resource.resource.attributes if one.key == "service.name")
+            # The protocol's later name for this field is `scope_spans`.
+            spans.extend((service, span) for scope in resource.instrumentation_library_spans for span in scope.spans)
+        return b""
+
+    methods = {"Export": grpc.unary_unary_rpc_method_handler(export, messages.ExportTraceServiceRequest.FromString)}
+    service = grpc.method_handlers_generic_handler("opentelemetry.proto.collector.trace.v1.TraceService", methods)
+    server = grpc.server(ThreadPoolExecutor(2), [service])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield f"http://127.0.0.1:{port}", spans
+    finally:
+        server.stop(0)
