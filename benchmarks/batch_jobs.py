@@ -97,8 +97,9 @@ def beside_live(folder, row_tokens=500):
         )
 
     spec = write_spec(folder, engine=MOCK, batch={}, pools=pools, simulated=simulated)
-    with running(spec) as up:
-        print(f"mock, alone: {live_run(up)}", flush=True)
+    if row_tokens == 500:  # the live traffic is the same beside any batch
+        with running(spec) as up:
+            print(f"mock, alone: {live_run(up)}")
     with running(spec) as up, batch_job(up.url, folder):
         print(f"beside a batch: {live_run(up)}")
     print(f"the batch did {len(ids_in(folder / 'out.jsonl')) / LIVE_S:.1f} rows/s")

@@ -23,6 +23,7 @@ class RouterSettings:
     most_waiting: int
     local_prefill: str = "never"  # or `short`, `busy` or `both`
     priorities: frozenset[str] = frozenset()  # of the clients whose class a gateway names
+    beside_batch: bool = False  # which has a router of its own
 
     def frontend_arguments(self, *, has_peers: bool) -> list[str]:
         return [
@@ -53,7 +54,10 @@ class RouterSettings:
         """The text of a `--router-policy-config` file, which holds requests back while every worker is busy."""
         if not self.kv_aware or not (lengths := _QUEUE_LENGTHS.get(self.queue)):
             return None
-        return json.dumps(queue.policy(lengths, self.most_waiting, self.priorities), separators=(",", ":"))
+        return json.dumps(
+            queue.policy(lengths, self.most_waiting, self.priorities, beside_batch=self.beside_batch),
+            separators=(",", ":"),
+        )
 
     def worker_events(self, port: int) -> dict[str, Any] | None:
         """vLLM's `--kv-events-config`. Without it the router still runs, but never sees a cached prefix."""

@@ -13,6 +13,9 @@ _MOST_QUANTUM = 2048  # a class with more would keep its turn while shorter prom
 # fill a GPU, which costs throughput when prompts are short; more take the choice of the next prompt from the queue.
 # In tokens, because `prefill_busy_threshold_frac` is a share of the engine's step limit, which differs by GPU.
 _BUSY_TOKENS = 1280
+# A batch's own router is the first to hear that its row has been read, and would send the next before any live prompt
+# could go. So live prompts are sent while such a row is still being read, and the batch then waits for them.
+_BATCH_ROW_TOKENS = 9000
 # Dynamo reads its classes only at its start, so clients cannot have one each. The heaviest of each priority get a lane
 # to themselves, and all others share lane 0, which weighs as much as the rest together.
 OWN_LANES = 4
@@ -27,7 +30,9 @@ def class_of(priority: str, lane: int) -> str:
     return SHARED_CLASS if (priority, lane) == ("normal", 0) else f"{priority}{lane}"
 
 
-def policy(lengths: tuple[int, ...], most_waiting: int, priorities: Collection[str]) -> dict[str, Any]:
+def policy(
+    lengths: tuple[int, ...], most_waiting: int, priorities: Collection[str], *, beside_batch: bool
+) -> dict[str, Any]:
     """Each class adds to the frontend's metrics, so only the `priorities` that clients have get any."""
     buckets = [{"min_tokens": length, "bucket": f"from{length}"} for length in lengths]
     quanta = {f"from{length}": _LEAST_QUANTUM * 2 ** (len(LENGTHS) - 1 - index) for index, length in enumerate(lengths)}
@@ -42,6 +47,8 @@ def policy(lengths: tuple[int, ...], most_waiting: int, priorities: Collection[s
             classes += [entry | {"prefill_busy_threshold": _HIGH_BUSY_TOKENS} for entry in family]
         else:
             classes += _family(name, quanta, _MOST_QUANTUM, divisor, most_waiting)
+    for entry in classes if beside_batch else ():
+        entry["prefill_busy_threshold"] += _BATCH_ROW_TOKENS
     classes.append(_class("batch", 1, None))
     return {"default_policy_family": SHARED_CLASS, "uncached_isl_buckets": buckets, "policy_classes": classes}
 

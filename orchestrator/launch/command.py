@@ -81,6 +81,7 @@ def router_settings(model: Model) -> RouterSettings:
         router.queue,
         router.max_waiting,
         router.local_prefill,
+        beside_batch=bool(model.batch),
     )
 
 

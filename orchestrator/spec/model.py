@@ -75,8 +75,8 @@ class Router(Section):
     max_waiting: Count = 512
     """Requests of like length that the router's queue holds for each worker. More get a 503."""
     local_prefill: LocalPrefill = LocalPrefill.NEVER
-    """Prompts that a decode worker reads itself: `short` ones, any while prefill is `busy`, or `both`. `kv` mode
-    only; a replay ignores it."""
+    """Prompts that a decode worker reads itself: `short` ones whose beginning it has cached, any while prefill is
+    `busy`, or `both`. `kv` mode only; a replay ignores it."""
     migration_limit: Annotated[Whole, Field(le=100)] = 3
     """How often a request may move to another worker when its own dies. 0 turns that off."""
 

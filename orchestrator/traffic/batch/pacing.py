@@ -6,7 +6,7 @@ its own requests share steps and prefill workers with the live ones, so their la
 
 import math
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from orchestrator.traffic.batch.climb import Climb
 
@@ -27,7 +27,7 @@ class LiveTargets:
 class Pacer:
     def __init__(self) -> None:
         self.targets: LiveTargets | None = None
-        self._limit, self._changed_s, self._window_s, self._climb = 4.0, 0.0, 0.0, Climb()
+        self._limit, self._changed_s, self._window_s, self._climb = 1.0, 0.0, 0.0, Climb()
         self._quickest_s = math.inf
         self._latencies_s: list[float] = []
         self._ttfts_s: list[float] = []
@@ -74,14 +74,13 @@ class Pacer:
         if not self.targets or not self._ttfts_s:
             return True
         waited_s = fmean(self._ttfts_s) - min(self._quickest_s, *self._ttfts_s)
-        return (
-            waited_s <= wait_share * self.targets.ttft_s
-            and fmean(self._itls_s or [0]) <= itl_share * self.targets.itl_s
-        )
+        # Long rows load the workers unevenly, so the mean ITL alone would hide the worker that has two of them.
+        itl_s = fmean(self._itls_s) + pstdev(self._itls_s) if self._itls_s else 0
+        return waited_s <= wait_share * self.targets.ttft_s and itl_s <= itl_share * self.targets.itl_s
 
     def _back_off(self, factor: float, now_s: float) -> None:
         self._climb, self._window_s = Climb(), _WINDOW_S
-        self._change(self._limit * factor, now_s)
+        self._change(min(self._limit * factor, self.limit - 1), now_s)
 
     def _change(self, limit: float, now_s: float) -> None:
         self._limit, self._changed_s = max(limit, 1), now_s
