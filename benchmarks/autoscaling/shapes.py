@@ -40,12 +40,30 @@ def step(rng):
     return independent(arrivals(lambda t: 10 if 900 < t < 1800 else 2, HOUR_S, rng), 3000, 150, rng)
 
 
+def frequent_job(rng):
+    return independent(arrivals(lambda t: 14 if 200 < t % 420 < 290 else 4, 2 * HOUR_S, rng), 5000, 150, rng)
+
+
+def job_that_stops(rng):
+    def rate(time_s):
+        return 5 if time_s < 2 * HOUR_S and 900 < time_s % 1500 < 1200 else 2
+
+    return independent(arrivals(rate, 3 * HOUR_S, rng), 4000, 250, rng)
+
+
+def long_answers(rng):
+    return independent(arrivals(lambda t: 1 + 0.6 * math.sin(math.tau * t / 5000), 2 * HOUR_S, rng), 600, 2500, rng)
+
+
 SHAPES = {  # requests, model, GPU, start-up, TTFT, ITL, first sizes
     "waves": (waves, "Qwen/Qwen3-8B", "h100", "60s", "2s", "20ms", (4, 4)),
     "moving-work": (moving_work, "Qwen/Qwen3-8B", "l40s", "90s", "3s", "50ms", (6, 3)),
     "ramp": (ramp, "Qwen/Qwen3-32B", "b200", "240s", "3s", "25ms", (2, 2)),
     "spikes": (spikes, "Qwen/Qwen3-8B", "h100", "30s", "1s", "20ms", (4, 2)),
     "step": (step, "Qwen/Qwen3-8B", "l40s", "60s", "1s", "40ms", (2, 2)),
+    "frequent-job": (frequent_job, "Qwen/Qwen3-8B", "h100", "120s", "2s", "20ms", (2, 2)),
+    "job-that-stops": (job_that_stops, "Qwen/Qwen3-8B", "l40s", "150s", "3s", "50ms", (2, 2)),
+    "long-answers": (long_answers, "Qwen/Qwen3-8B", "l40s", "180s", "3s", "45ms", (1, 3)),
 }
 
 if __name__ == "__main__":

@@ -21,12 +21,18 @@ from orchestrator.errors import InputError
 from router import gateway
 from router.routes import Access, batch_cluster, routes
 
+# Only the leader knows of budgets and wakes models. A gateway that is still connected to a former one must move on.
+_FIND_LEADER_S = 15
+
 
 @asynccontextmanager
 async def serve_gateway(place: GatewayPlace, waker: Waker) -> AsyncIterator[FeedGateway]:
     """The configuration holds the API keys, so it needs either a token or a socket that only we can open."""
     assert place.token or place.discovery.startswith("unix:")
-    options = [("grpc.http2.min_ping_interval_without_data_ms", 10_000)]
+    options = [
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ("grpc.max_connection_age_ms", 1000 * _FIND_LEADER_S),
+    ]
     server = grpc.aio.server(interceptors=[TokenCheck(place.token)] if place.token else [], options=options)
     discovery = xds.Discovery()
     ads_pb2_grpc.add_AggregatedDiscoveryServiceServicer_to_server(discovery, server)
@@ -43,6 +49,7 @@ class GatewayFeed:
     def __init__(self, discovery: xds.Discovery, place: GatewayPlace, waker: Waker) -> None:
         self._discovery, self._place, self._waker = discovery, place, waker
         self._keys: Mapping[str, str] | None = None
+        self._kept_s = time.monotonic()  # since when a follower has kept its gateways
 
     def update(
         self, observed: ObservedState, shares: Mapping[str, Mapping[str, float]], accounts: Accounts
@@ -50,6 +57,11 @@ class GatewayFeed:
         """Returns what is wrong, if anything."""
         if not (settings := observed.spec.gateway):
             return None
+        if observed.is_leader:
+            self._kept_s = time.monotonic()
+        elif time.monotonic() - self._kept_s > _FIND_LEADER_S:
+            self._kept_s = time.monotonic()
+            self._discovery.hang_up()
         problem = self._read_keys(self._place.keys(settings)) if settings.has_keys else None
         if problem and self._keys is None:  # a running gateway keeps the keys that the last controller gave it
             return problem

@@ -68,6 +68,12 @@ class Discovery:
                 for wake in self._streams:
                     wake.set()
 
+    def hang_up(self) -> None:
+        """Envoy keeps its configuration, and connects anew."""
+        streams, self._streams = self._streams, set()
+        for wake in streams:
+            wake.set()
+
     async def StreamAggregatedResources(self, requests: AsyncIterator[Any], _: Any) -> AsyncIterator[Any]:
         wake = asyncio.Event()
         wanted: dict[str, set[str]] = {}
@@ -88,7 +94,7 @@ class Discovery:
         listening = asyncio.create_task(listen())
         self._streams.add(wake)
         try:
-            while await wake.wait():
+            while await wake.wait() and wake in self._streams:
                 wake.clear()
                 for kind in _TYPES:
                     if (

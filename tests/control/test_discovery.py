@@ -29,4 +29,5 @@ async def test_a_refusal_outlasts_other_changes_and_ends_when_envoy_accepts():
     assert discovery.refusal
     await envoy_says(response_nonce=second.nonce, version_info=second.version_info)
     assert not discovery.refusal
-    await responses.aclose()
+    discovery.hang_up()
+    assert [response async for response in responses] == []
