@@ -3,9 +3,11 @@
 Whatever is read as a key opens the API, so a title, a header or a placeholder must never pass for one.
 """
 
+import csv
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +28,10 @@ _PLACEHOLDER = re.compile(
     r".*\$[{(].*[})].*|\$[A-Z_][A-Z0-9_]*|.*\{\{.*\}\}.*|<.*>|%\w+%|\[.*\]|\{.*\}|ENC\[.*|.*[xX*.]{8,}"
 )
 _PROSE = re.compile(r"[^\W\d_]+|\d{1,4}([-./])\d\d?\1\d{1,4}")  # a word, or a date
+_KEY_COLUMN = re.compile("key|token|secret|credential|password", re.IGNORECASE)
+_CLIENT_COLUMNS = ("client", "name", "user", "team")
+_SKIPPED = ("#", "---", "sep=")
+_MAX_HEADING = 4  # lines
 _MAX_LINE = 1000
 _MAX_KEYS = 10_000
 
@@ -73,9 +79,9 @@ def _key_of(entry: _Entry) -> str | None:
     if _PLACEHOLDER.fullmatch(bare := entry.rest.strip("\"'")) or _WORDS.fullmatch(bare):
         raise InputError(f"{entry.place}: this is a placeholder, and no key; nothing is filled in")
     if entry.separator in (",", ";", "\t") and entry.separator in entry.rest:
-        raise InputError(f"{entry.place}: this has more than two columns; keep the client and the key")
+        raise InputError(f"{entry.place}: this has more than two columns; begin with a header like client,key")
     if not (entry.client and (match := _KEY.fullmatch(entry.rest))):
-        raise InputError(f"{entry.place}: write `client: key`, with a key of 8 or more plain characters")
+        raise InputError(f"{entry.place}: write `client: key`, in plain ASCII, with a key of 8 or more characters")
     return match[1]
 
 
@@ -87,7 +93,7 @@ def _below_the_heading(entries: list[_Entry]) -> list[_Entry]:
         is_header = (
             _WORDS.fullmatch(rest)
             and re.search("client|name|user|team|id|key", entry.text, re.IGNORECASE)
-            and index < 3
+            and index < _MAX_HEADING
         )
         is_prose = all(_PROSE.fullmatch(word) or len(word) < 8 for word in re.split(r"[\s,:;()\"']+", entry.text))
         is_title = is_prose and separator and (not entry.separator or not entry.client)
@@ -110,8 +116,29 @@ def _entries(path: Path) -> list[_Entry]:
             lines = [(f"{path}:{number}", text) for number, text in numbered_lines(path, _MAX_LINE)]
     except BadLine as bad:
         raise InputError(f"{path}:{bad.number}: {bad.problem}") from None
-    stripped = ((place, text.strip()) for place, text in lines)
-    return [_entry(place, text) for place, text in stripped if text.strip(",;\t") and not text.startswith(("#", "---"))]
+    lines = [(place, text) for place, text in lines if text.strip(",;\t\n ") and not text.lstrip().startswith(_SKIPPED)]
+    return _table(lines) or [_entry(place, text.strip()) for place, text in lines]
+
+
+def _table(lines: list[tuple[str, str]]) -> list[_Entry]:
+    """The rows below a header that names the two columns, in whichever order. Empty if there is no such header."""
+    for (index, (_, text)), separator in product(enumerate(lines[:_MAX_HEADING]), ",;\t"):
+        header = _cells(text, separator)
+        keys = [at for at, name in enumerate(header) if _WORDS.fullmatch(name) and _KEY_COLUMN.search(name)]
+        clients = [
+            at for word in _CLIENT_COLUMNS for at, name in enumerate(header) if word in name.lower() and at not in keys
+        ]
+        if len(keys) == 1 and clients:
+            rows = [(place, _cells(text, separator)) for place, text in lines[index + 1 :]]
+            if place := next((place for place, row in rows if any(row[len(header) :])), None):
+                raise InputError(f"{place}: this has more columns than the header")
+            padded = ((place, row + [""] * len(header)) for place, row in rows)
+            return [_entry(place, f"{row[clients[0]]}: {row[keys[0]]}") for place, row in padded]
+    return []
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([text.replace("\n", "")], delimiter=separator))]
 
 
 def _entry(place: str, text: str) -> _Entry:

@@ -24,6 +24,8 @@ def read(folder, text):
         "Team: production\nal: secret-one",
         "name,api_token\nal,secret-one,\n,,\n",
         '"Client";"API key"\n"al";"secret-one"',
+        "Secret key,Client\nsecret-one,al",
+        "sep=;\nteam;client;;token\nsearch-team;al;;secret-one\nsearch-team;bo;;",
         "Our gateway,\nclient,key\nal,secret-one",
         "al: secret-one\nbo:\ncy: ''\ndi: null # left\ned,",
     ],
