@@ -22,7 +22,7 @@ EXAMPLE = Path("examples/journeys")
 TEMPLATE_WITH_TOOLS = (
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
-    "<|im_start|>assistant\n"
+    "<|im_start|>assistant\n{% if thinks %}<think>{% endif %}"
 )
 
 
@@ -113,7 +113,8 @@ def test_the_specs_template_shows_the_tools_and_its_parser_finds_the_call(up):
 def test_the_reasoning_parser_parts_thoughts_from_the_answer_and_anthropics_sdk_gets_openais_words(up):
     ours = openai.OpenAI(base_url=f"{up.url}/v1", api_key="alice-key")
     question = {"model": "m", "messages": [{"role": "user", "content": "Name a colour."}], "max_tokens": 20}
-    thought = ours.chat.completions.create(**question, extra_body={"guided_choice": ["<think>Hm.</think>Red"]})
+    thinking = {"chat_template_kwargs": {"thinks": True}, "guided_choice": ["Hm.</think>Red"]}
+    thought = ours.chat.completions.create(**question, extra_body=thinking)
     assert (thought.choices[0].message.reasoning_content, thought.choices[0].message.content) == ("Hm.", "Red")
     theirs = anthropic.Anthropic(base_url=up.url, api_key="alice-key").messages.create(
         **question, extra_body={"temperature": 0}

@@ -1,7 +1,9 @@
 """`up` as a server: its spec is edited, and its parts freeze."""
 
 import signal
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -22,6 +24,12 @@ MOCK = {"kind": "mock"}
 ONE_EACH = {"prefill": {"max": 1}, "decode": {"max": 1}}
 
 
+@pytest.fixture
+def scratch():
+    with tempfile.TemporaryDirectory() as name:  # pytest's own folders are too long for a socket's path
+        yield Path(name)
+
+
 def problems(up):
     return " ".join(ControlClient(up.controller).call("GetStatus")["problems"])
 
@@ -30,8 +38,7 @@ def pids(up):
     return {name: seen["pid"] for name, seen in up.processes().items()}
 
 
-def test_without_a_gateway_sizes_and_targets_change_and_the_rest_is_refused_with_the_reason(tmp_path):
-    (scratch := tmp_path / "tmp").mkdir()
+def test_without_a_gateway_sizes_and_targets_change_and_the_rest_is_refused_with_the_reason(tmp_path, scratch):
     with running(write_spec(tmp_path, engine=MOCK, pools=ONE_EACH), env={"TMPDIR": str(scratch)}) as up:
         before = pids(up)
         write_spec(tmp_path, engine=MOCK, pools={"decode": {"min": 2}}, targets={"ttft": "7s", "itl": "50ms"})

@@ -3,7 +3,7 @@
 import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import httpx
@@ -30,6 +30,22 @@ def pool_metric(up, role, name, **labels):
 def serves(url, model):
     with suppress(httpx.TransportError):
         return httpx.post(f"{url}/v1/completions", json={"model": model, "prompt": "a", "max_tokens": 1}).is_success
+
+
+def only_prefill_worker(up):
+    ControlClient(up.controller).call("Pin", model=SPLIT, pools={"prefill": 1})
+    up.wait_for(lambda: len(up.workers("prefill", None)) == 1, 90)
+    return up.workers("prefill")[0]
+
+
+@contextmanager
+def stalled(up, worker):
+    (engine,) = [one for one in psutil.Process(up.processes()[worker]["pid"]).children() if "EngineCore" in one.name()]
+    engine.suspend()
+    try:
+        yield
+    finally:
+        engine.resume()
 
 
 def wait_until_no_block_is_leased(up):
@@ -82,17 +98,12 @@ def test_a_decode_worker_that_stalls_past_its_leases_reads_nobody_elses_blocks(u
     rng = random.Random(3)
     shapes = [shape(rng, images=index % 2, prompts=1 - index % 2) for index in range(8 * len(up.workers("prefill")))]
     (decode,) = up.workers("decode")
-    (engine,) = [one for one in psutil.Process(up.processes()[decode]["pid"]).children() if "EngineCore" in one.name()]
     wait_until_no_block_is_leased(up)
     expired = pool_metric(up, "prefill", EXPIRED)
-    with ThreadPoolExecutor(len(shapes)) as clients:
-        engine.suspend()
-        try:
-            asked = [clients.submit(one.ask, up.url, SPLIT) for one in shapes]  # more than prefill's blocks hold
-            up.wait_for(lambda: pool_metric(up, "prefill", EXPIRED) >= expired + 3, 90)
-            up.wait_for(lambda: pool_metric(up, "prefill", LEASED) > 0.5)  # by those that waited for room
-        finally:
-            engine.resume()
+    with ThreadPoolExecutor(len(shapes)) as clients, stalled(up, decode):
+        asked = [clients.submit(one.ask, up.url, SPLIT) for one in shapes]  # more than prefill's blocks hold
+        up.wait_for(lambda: pool_metric(up, "prefill", EXPIRED) >= expired + 3, 90)
+        up.wait_for(lambda: pool_metric(up, "prefill", LEASED) > 0.5)  # by those that waited for room
     assert differences(up.url, shapes, [answer.result() for answer in asked]) == []
     wait_until_no_block_is_leased(up)
 
@@ -100,35 +111,33 @@ def test_a_decode_worker_that_stalls_past_its_leases_reads_nobody_elses_blocks(u
 def test_decode_workers_that_read_prompts_themselves_give_the_same_answers(up):
     """It is the router's choice, so a second frontend before the same workers saves starting others."""
     (frontend,) = [name for name in up.processes() if name.startswith(f"{SPLIT}-") and "frontend" in name]
-    first, shapes = psutil.Process(up.processes()[frontend]["pid"]), mix(random.Random(4), rounds=1)
-    served = pool_metric(up, "prefill", "vllm:request_success_total")
+    first, rng = psutil.Process(up.processes()[frontend]["pid"]), random.Random(4)
+    shapes = [one for one in mix(rng, rounds=1) if not one.cancel_after_s]
+    settings = RouterSettings(True, 32, 3, "shortest-first", 512, "busy").frontend_arguments(has_peers=False)
+    # These prompts are too short, and decode's KV too small, for the usual thresholds.
+    eager = '--router-conditional-disagg-config={"policy": "prefill_load", "prefill_busy_threshold": 0.0}'
     with ExitStack() as stack:
-        port, settings = claim_free_port(stack), RouterSettings(True, 32, 3, "shortest-first", 512, "both")
-        command = [*first.cmdline(), *settings.frontend_arguments(has_peers=True), f"--http-port={port}"]
+        url = f"http://127.0.0.1:{(port := claim_free_port(stack))}"
+        command = [*first.cmdline(), *settings, eager, f"--http-port={port}"]
         stack.callback(stack.enter_context(subprocess.Popen(command, env=first.environ())).kill)
-        url = f"http://127.0.0.1:{port}"
         up.wait_for(lambda: serves(url, SPLIT) and serves(url, f"{SPLIT}-tuned"))
-        with ThreadPoolExecutor(CLIENTS) as clients:
-            answers = list(clients.map(lambda one: one.ask(url, SPLIT), shapes))
-    assert pool_metric(up, "prefill", "vllm:request_success_total") - served < len(shapes) / 2
+        clients = stack.enter_context(ThreadPoolExecutor(len(shapes) + 1))
+        with stalled(up, only_prefill_worker(up)):
+            clients.submit(shape(rng, prompts=1).ask, url, SPLIT)
+            up.wait_for(lambda: metric(url, "dynamo_frontend_stage_requests", phase="prefill", stage="dispatch"))
+            asked = [clients.submit(one.ask, url, SPLIT) for one in shapes]
+            up.wait_for(lambda: sum(answer.done() for answer in asked) >= 4, 120)
+        answers = [answer.result() for answer in asked]
     assert differences(up.url, shapes, answers) == []
 
 
 def test_prefill_does_not_read_the_prompts_of_clients_that_left_while_they_waited_in_the_router(up):
-    rng = random.Random(5)
-    ControlClient(up.controller).call("Pin", model=SPLIT, pools={"prefill": 1})
-    up.wait_for(lambda: len(up.workers("prefill", None)) == 1, 90)
-    shapes = [shape(rng, prompts=1) for _ in range(60)]
-    (prefill,), served = up.workers("prefill"), pool_metric(up, "prefill", "vllm:request_success_total")
-    (engine,) = [one for one in psutil.Process(up.processes()[prefill]["pid"]).children() if "EngineCore" in one.name()]
-    failed = up.usage("")["errors"]
-    engine.suspend()
-    try:
-        with ThreadPoolExecutor(len(shapes)) as clients:
-            list(clients.map(lambda one: replace(one, cancel_after_s=2).ask(up.url, SPLIT), shapes))
+    rng, prefill = random.Random(5), only_prefill_worker(up)
+    shapes, failed = [shape(rng, prompts=1) for _ in range(60)], up.usage("")["errors"]
+    served = pool_metric(up, "prefill", "vllm:request_success_total")
+    with stalled(up, prefill), ThreadPoolExecutor(len(shapes)) as clients:
+        list(clients.map(lambda one: replace(one, cancel_after_s=2).ask(up.url, SPLIT), shapes))
         up.wait_for(lambda: up.usage("")["errors"] >= failed + len(shapes))
-    finally:
-        engine.resume()
     assert differences(up.url, shapes[:1], [shapes[0].ask(up.url, SPLIT)]) == []
     wait_until_no_block_is_leased(up)
     assert pool_metric(up, "prefill", "vllm:request_success_total") - served < len(shapes) / 2
