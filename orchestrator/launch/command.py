@@ -18,6 +18,7 @@ _QUIET = (
     "dynamo_llm::request_trace::integration=error",
     "dynamo_kv_router::scheduling::selector=warn",
     "dynamo_runtime::pipeline::network::ingress::push_handler=warn",
+    "dynamo_runtime::discovery::kube=warn",
     "tower_http=off",
 )
 

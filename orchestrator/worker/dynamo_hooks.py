@@ -25,16 +25,19 @@ def run_frontend(drain_timeout_s: float) -> None:
 def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
     """Left alone, Dynamo aborts running requests five seconds after SIGTERM, and takes a hung engine for healthy."""
     from dynamo.common.utils import graceful_shutdown
+    from dynamo.runtime.logging import VllmColorFormatter
     from dynamo.vllm import main as program
     from dynamo.vllm.engine_monitor import VllmEngineMonitor
 
-    from . import handlers
+    from . import handlers, rank_start
 
     async def check_health(monitor: Any) -> None:
         await monitor.engine_client.check_health()
         heartbeat.check(monitor.engine_client.is_paused)  # the engine's own loop answers this, between two steps
 
     handlers.install()
+    rank_start.install()
+    VllmColorFormatter._COLORS, VllmColorFormatter._DIM, VllmColorFormatter._RESET = {}, "", ""  # no setting does this
     VllmEngineMonitor._run_health_check = check_health
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
     program.install_signal_handlers = functools.partial(program.install_signal_handlers, drain_callback=drain.wait)

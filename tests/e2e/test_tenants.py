@@ -180,6 +180,14 @@ def test_usage_outlives_the_controller_and_has_the_requests_that_came_without_on
 )
 def test_a_client_passes_anothers_flood_which_cannot_claim_a_higher_class(up, flooding, passing, most_before):
     url, claim = frontend_url(up), {"x-dynamo-meta-policy-class": "high1", "x-dynamo-request-strict-priority": "9"}
+
+    def has_a_lane():
+        """Or it would get one only a few seconds into the flood."""
+        assert post(up, flooding, fresh_prompt(3000)).is_success
+        heaviest = ControlClient(up.controller).call("GetStatus")["heaviest_clients"]
+        return flooding != "web" or [one["client"] for one in heaviest[:1]] == [flooding]
+
+    up.wait_for(has_a_lane)
     with ThreadPoolExecutor(20) as threads:
         flood = [threads.submit(post, up, flooding, fresh_prompt(1600), claim) for _ in range(20)]
         refused = up.wait_for(lambda: [one.result() for one in flood if one.done() and one.result().is_error])

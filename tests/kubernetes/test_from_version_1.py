@@ -77,4 +77,7 @@ def test_no_request_fails_and_sizes_pins_and_rollouts_are_kept(first_release, no
         release.wait_for(lambda: not first_pods(), 240)
         assert stream.result().usage["completion_tokens"] == 4000
     assert not errors(outcomes)
-    assert kept() == before and not release.status()["problems"]
+    assert kept() == before
+    release.wait_for(
+        lambda: not release.status()["problems"]
+    )  # the old gateway refuses the new listener until it leaves

@@ -84,9 +84,9 @@ def test_usage_and_records_come_from_pods_and_outlive_the_controllers(release):
     assert record["decode_worker"].startswith("edge-other") and record["attains"] is not None
     old = release.leader()
     release.api.delete(f"/api/v1/namespaces/default/pods/{old}")
-    release.wait_for(lambda: old not in [pod["metadata"]["name"] for pod in release.items("pods")])
+    release.wait_for(lambda: release.leader() not in (old, None, "") and answered() == 3)
     post(release.url("gateway"), "bob", model="other", max_tokens=4)
-    release.wait_for(lambda: release.leader() and answered() == 7)
+    release.wait_for(lambda: answered() == 7)
 
 
 def test_a_stream_of_30_s_survives_new_weights_and_keys(release):

@@ -1,5 +1,7 @@
 """Scale to zero under Helm."""
 
+from contextlib import suppress
+
 import httpx
 import pytest
 
@@ -16,14 +18,15 @@ def test_an_idle_model_has_no_worker_pod_wakes_and_can_be_upgraded_while_idle(no
     model = model_section(engine={"kind": "mock"}, pools=pools, idleAfter="8s")
     values = {"models": {"m": model}, "gateway": one, "kubernetes": {"controller": one, "frontend": one}}
 
+    def listed():
+        with suppress(httpx.TransportError):
+            return [model["id"] for model in httpx.get(f"{release.url('gateway')}/v1/models").json()["data"]]
+
     def sleep_and_wake():
         release.wait_for(lambda: release.replicas("prefill") == release.replicas("decode") == [0], 180)
         release.wait_for(lambda: not any(release.items("pods", component=role) for role in pools))
         release.wait_until_serving()
-        release.wait_for(
-            lambda: all(d["status"].get("readyReplicas") for d in release.items("deployments", component="gateway"))
-        )
-        assert [model["id"] for model in httpx.get(f"{release.url('gateway')}/v1/models").json()["data"]] == ["m"]
+        assert release.wait_for(listed) == ["m"]
         assert ask(release.url("gateway"), "hello", 3).usage["completion_tokens"] == 3
 
     release.install(values)
