@@ -109,9 +109,8 @@ def demands(known: Estimates, tick: Tick, traffic: Traffic) -> Mapping[Role, Dem
     rate, latest = traffic.arrivals / traffic.duration_s, known.latest_rate.mean
     read_s = prompt_s(known, t) / min(max(known.efficiency.mean, t.min_efficiency), 1)
     encode_s = min(known.encoding[0].mean / (known.encoding[1].mean or math.inf), known.ttft_s.mean)
-    too_slow = None
-    if (alone_s := prompt_s(known, t)) > targets.ttft_s:
-        too_slow = f"an idle worker takes {alone_s:.2g} s for the average prompt"
+    alone_s = prompt_s(known, t)
+    too_slow = f"an idle worker takes {alone_s:.2g} s for the average prompt" if alone_s > targets.ttft_s else None
 
     def queue(pool: PoolObservation, worker_s: float, waiting: int, out_of_reach: str | None) -> Demand:
         allowed_s = targets.ttft_s * max(worker_s / (read_s + encode_s or 1), t.min_ttft_share)
