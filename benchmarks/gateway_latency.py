@@ -8,8 +8,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-import psutil
-
 from tests.support.deployment import running
 from tests.support.otlp import otlp_receiver
 from tests.support.specs import linear_profile, write_spec
@@ -41,11 +39,7 @@ def main(folder, collector):
         "simulated": {"profile": linear_profile(folder, 0, 0.1, 0)},
     }
     with running(write_spec(folder, top, **keys)) as up:
-        words = psutil.Process(up.processes()["frontend"]["pid"]).cmdline()
-        port = next(word for word in words if word.startswith("--http-port=")).partition("=")[2]
-        ways = [
-            http.client.HTTPConnection(address) for address in (f"127.0.0.1:{port}", up.url.removeprefix("http://"))
-        ]
+        ways = [http.client.HTTPConnection(url.removeprefix("http://")) for url in (up.frontend_url(), up.url)]
         times_ms = {way: [] for way in ways}
         for _ in range(PAIRS):
             for way in random.sample(ways, 2):

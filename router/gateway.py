@@ -26,6 +26,10 @@ _HEADERS_S, _BODY_S = 30, 300
 _FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+_SCRIPTS = {
+    name: files("router").joinpath("lua", f"{name}.lua").read_text()
+    for name in ("headers", CLIENTS, "openai_api", "meter")
+}
 _ALWAYS = {"default_value": {"numerator": 100}}
 
 
@@ -142,8 +146,7 @@ def listener(
 
 
 def _lua(name: str) -> Config:
-    source = files("router").joinpath("lua", f"{name}.lua").read_text()
-    return filter_config("lua", "Lua", default_source_code={"inline_string": source})
+    return filter_config("lua", "Lua", default_source_code={"inline_string": _SCRIPTS[name]})
 
 
 def _request_limit() -> Config:

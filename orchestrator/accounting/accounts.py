@@ -65,7 +65,7 @@ class Accounts:
             self._enter(pair, now_s)
 
     def close_overdue(self, due_s: float, now_s: float) -> None:
-        for pair in self._pairing.overdue(due_s) if self.spec else ():
+        for pair in self._pairing.overdue(due_s):
             self._enter(pair, now_s)
 
     def _enter(self, pair: Pair, now_s: float) -> None:

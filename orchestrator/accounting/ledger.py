@@ -5,7 +5,7 @@ from itertools import groupby
 
 from msgspec import Struct, field
 
-from orchestrator.accounting.gpu_time import IDLE, GpuTime
+from orchestrator.accounting.gpu_time import GpuTime
 from orchestrator.accounting.record import Record
 from orchestrator.accounting.totals import Rows, Totals, add_rows, client_and_model, row_key
 from orchestrator.spec.model import Spec
@@ -52,8 +52,7 @@ class Ledger(Struct):
         """By client, in this minute and the last."""
         tokens = Counter[str]()
         for key, totals in (row for period in self.periods[-2:] for row in period.rows.items()):
-            if (client := client_and_model(key)[0]) != IDLE:
-                tokens[client] += totals.tokens
+            tokens[client_and_model(key)[0]] += totals.tokens
         return +tokens
 
     def _coarsen(self, now_s: float) -> None:

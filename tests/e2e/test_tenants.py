@@ -69,11 +69,6 @@ def record_of(up, request_id):
     return record
 
 
-def frontend_url(up):
-    words = psutil.Process(up.processes()["frontend"]["pid"]).cmdline()
-    return "http://127.0.0.1:" + next(word for word in words if word.startswith("--http-port=")).partition("=")[2]
-
-
 def test_totals_equal_what_the_official_sdks_were_told_on_every_route_streamed_or_not(up):
     ours = openai.OpenAI(base_url=f"{up.url}/v1", api_key=KEYS["sdk"], max_retries=0)
     theirs = anthropic.Anthropic(base_url=up.url, api_key=KEYS["sdk"], max_retries=0)
@@ -179,7 +174,7 @@ def test_usage_outlives_the_controller_and_has_the_requests_that_came_without_on
     ("flooding", "passing", "most_before"), [("web", "other", 4), ("web", "vip", 3), ("nightly", "web", 3)]
 )
 def test_a_client_passes_anothers_flood_which_cannot_claim_a_higher_class(up, flooding, passing, most_before):
-    url, claim = frontend_url(up), {"x-dynamo-meta-policy-class": "high1", "x-dynamo-request-strict-priority": "9"}
+    url, claim = up.frontend_url(), {"x-dynamo-meta-policy-class": "high1", "x-dynamo-request-strict-priority": "9"}
 
     def has_a_lane():
         """Or it would get one only a few seconds into the flood."""

@@ -144,7 +144,7 @@ def test_partial_data_grows_a_pool_and_never_shrinks_one():
 def test_it_shrinks_although_one_scrape_in_25_fails():
     ticks = itertools.count()
     sizes = Fleet(9, 9).run(1500, 1, lambda seen: seen if next(ticks) % 25 else replace(seen, traffic=None))
-    assert sizes[-1] == Fleet(9, 9).run(1500, 1)[-1] <= (1, 2)
+    assert sizes[-1] == Fleet(9, 9).run(1500, 1)[-1] == (1, 2)
 
 
 def test_it_shrinks_although_kv_in_transit_counts_as_queued():
@@ -152,7 +152,7 @@ def test_it_shrinks_although_kv_in_transit_counts_as_queued():
         steps = [s._replace(queued_decodes=1, queued_kv_tokens=2000) for s in seen.pools[Role.DECODE].steps]
         return with_pool(Role.DECODE, steps=steps)(seen)
 
-    assert Fleet(9, 9).run(1500, 6, in_transit)[-1] == Fleet(9, 9).run(1500, 6)[-1] <= (2, 3)
+    assert Fleet(9, 9).run(1500, 6, in_transit)[-1] == Fleet(9, 9).run(1500, 6)[-1] == (2, 3)
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,11 @@ class Deployment:
     def port_url(self, name, port="system"):
         return f"http://127.0.0.1:{self.processes()[name]['ports'][port]}"
 
+    def frontend_url(self):
+        """Its own, behind a gateway too."""
+        words = psutil.Process(self.processes()["frontend"]["pid"]).cmdline()
+        return "http://127.0.0.1:" + next(word for word in words if word.startswith("--http-port=")).partition("=")[2]
+
     def worker_id(self, name):
         return int(re.search(r'worker_id="(\w+)"', httpx.get(f"{self.port_url(name)}/metrics").text)[1], 16)
 
