@@ -13,7 +13,7 @@ from orchestrator.signals.encoders import EncoderSignals
 from orchestrator.signals.frontend import FrontendSignals
 from orchestrator.signals.hybrid import HybridCapacity
 from orchestrator.signals.pages import fetch
-from orchestrator.signals.workers import WorkerSignals
+from orchestrator.signals.workers import WorkerSignals, as_paid_for
 from orchestrator.spec.goal import targets_of
 from orchestrator.spec.model import Model, Spec
 from orchestrator.worker.prometheus import total
@@ -70,5 +70,5 @@ class LiveSignals:
             else:
                 for namespace in serving.namespaces:
                     pool = self._workers[role.endpoint(namespace)].added_to(pool)
-            pools[role] = self._hybrids[name].corrected(role, pool)
+            pools[role] = self._hybrids[name].corrected(role, as_paid_for(pool, role, model.engine.kind))
         return ModelObservation(pools, traffic)

@@ -8,7 +8,9 @@ from typing import Any, Self
 import msgspec
 from dynamo.llm import FpmEventSubscriber
 
+from orchestrator.pools import Role
 from orchestrator.scaling.observation import PoolObservation, Step
+from orchestrator.spec.choices import EngineKind
 
 
 def decode_step(payload: bytes) -> Step:
@@ -29,6 +31,13 @@ def serving_steps(latest: Mapping[tuple[str, int], bytes], serving_ids: Collecti
     """A worker that drains or has died leaves its last step behind, and that is not demand."""
     serving = set(map(str, serving_ids))
     return [decode_step(payload) for (worker, _), payload in latest.items() if worker in serving]
+
+
+def as_paid_for(pool: PoolObservation, role: Role, engine: EngineKind) -> PoolObservation:
+    """A mock decode worker reports each prompt that it is handed as one that it has read, in no time."""
+    if engine is not EngineKind.MOCK or role.prefills:
+        return pool
+    return replace(pool, steps=[step._replace(prefill_tokens=0) for step in pool.steps])
 
 
 class WorkerSignals:

@@ -6,7 +6,8 @@ from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import PoolObservation, Step
 from orchestrator.signals.frontend import parse_scrape, traffic_between
 from orchestrator.signals.hybrid import HybridCapacity
-from orchestrator.signals.workers import serving_steps
+from orchestrator.signals.workers import as_paid_for, serving_steps
+from orchestrator.spec.choices import EngineKind
 from tests.support.launch import site_for
 from tests.support.specs import CONFIG_8B
 
@@ -63,3 +64,12 @@ async def test_the_blocks_that_windows_take_are_not_counted_as_capacity(tmp_path
     await hybrid.shape
     seen = PoolObservation(WorkerCounts(ready=1), [Step(0.02, 0, 10, 10 * context)], kv_capacity_tokens=600_000)
     assert hybrid.corrected(Role.DECODE, seen).kv_capacity_tokens == capacity
+
+
+@pytest.mark.parametrize(
+    ("engine", "role", "tokens"),
+    [("mock", "decode", 0), ("mock", "prefill", 2000), ("mock", "aggregated", 2000), ("gpu", "decode", 2000)],
+)
+def test_a_prompt_that_a_mock_decode_worker_was_handed_is_not_its_work(engine, role, tokens):
+    pool = PoolObservation(WorkerCounts(1), [Step(0.03, 2000, 3, 6000)])
+    assert as_paid_for(pool, Role(role), EngineKind(engine)).steps == [Step(0.03, tokens, 3, 6000)]
