@@ -7,6 +7,7 @@ from orchestrator.cli.options import EnginePython, Json, Out
 
 def demo(out: Out = Path("trimtab-demo"), engine_python: EnginePython = None, as_json: Json = False) -> None:
     """Watch mock pools follow a wave of load. Needs no GPU: timing is simulated."""
+    from orchestrator.backends.local.memory import Memory
     from orchestrator.backends.local.setup import Options
     from orchestrator.cli.demo_scene import Scene, demo_spec
     from orchestrator.cli.outcome import publish
@@ -17,6 +18,7 @@ def demo(out: Out = Path("trimtab-demo"), engine_python: EnginePython = None, as
     from orchestrator.report.words import ENGINE_NOTES
 
     make_folder(out)
+    Memory(out / "logs").forget()  # or the autoscaler would go on from the last demo
     say(f"This demo runs {ENGINE_NOTES['mock']}.")
     scene = Scene()
     serve(demo_spec(out), Options(logs=out / "logs", engine_python=engine_python), scene.play, scene.view)

@@ -27,6 +27,10 @@ class Memory:
         except OSError as error:
             raise TrimtabError(f"{self._file(name)}: {error.strerror}") from None
 
+    def forget(self) -> None:
+        for file in self._folder.glob(f"*-{'[0-9a-f]' * 8}.json"):
+            file.unlink()
+
     def _file(self, name: str) -> Path:
         digest = hashlib.sha256(name.encode()).hexdigest()[:8]
         return self._folder / f"{re.sub(r'[^A-Za-z0-9]', '-', name)}-{digest}.json"
