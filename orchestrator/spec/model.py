@@ -78,7 +78,8 @@ class Router(Section):
     """Prompts that a decode worker reads itself: `short` ones whose beginning it has cached, any while prefill is
     `busy`, or `both`. `kv` mode only; a replay ignores it."""
     migration_limit: Annotated[Whole, Field(le=100)] = 3
-    """How often a request may move to another worker when its own dies. 0 turns that off."""
+    """How often a request may move to another worker when its own dies or leaves. With 0, a pool that shrinks can
+    fail a request that was just sent to the leaving worker."""
 
 
 class Disk(Section):

@@ -50,7 +50,6 @@ def test_no_request_fails_and_sizes_pins_and_rollouts_are_kept(first_release, no
     common = {
         "engine": {"kind": "mock"},
         "simulated": simulated,
-        "router": {"migrationLimit": 0},
         "targets": {"ttft": "9s", "itl": "1s"},
     }
     models = {"m": model_section(**common), "next": model_section(variantOf="m", pools={"aggregated": {}}, **common)}
@@ -76,7 +75,7 @@ def test_no_request_fails_and_sizes_pins_and_rollouts_are_kept(first_release, no
         release.wait_until_serving()
         release.wait_for(lambda: not first_pods(), 240)
         assert stream.result().usage["completion_tokens"] == 4000
-    assert not errors(outcomes)
+    assert not errors(outcomes) and not release.streams_moved()
     assert kept() == before
     release.wait_for(
         lambda: not release.status()["problems"]

@@ -26,7 +26,6 @@ def values(tmp_path_factory):
         engine={"kind": "mock", "blockSize": 64},
         targets={"ttft": "3s", "itl": "60ms"},
         pools={"prefill": {"max": 3}, "decode": {"max": 3}},
-        router={"migrationLimit": 0},  # so that no cut stream is mended unseen
         simulated=simulated,
     )
     return {"models": {"m": model}}
@@ -145,10 +144,11 @@ def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_reque
         names = [found["metadata"]["name"] for found in release.items("deployments", component="decode")]
         return old["metadata"]["name"] not in names and [ready(release, role) for role in ROLES] == [2, 2]
 
+    moved = release.streams_moved()
     with load(release.url(), 1.5, 300, 100, keeps_connections=False) as outcomes:
         release.install(values)
         release.wait_for(is_done, 400)
-    assert not errors(outcomes)
+    assert not errors(outcomes) and release.streams_moved() == moved
 
 
 def test_a_spec_that_is_invalid_in_a_deeper_way_changes_nothing_and_says_why(release, values):

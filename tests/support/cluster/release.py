@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from contextlib import suppress
 
 import yaml
@@ -41,6 +42,12 @@ class Release:
 
     def events(self):
         return "\n".join(event["message"] for event in self.items("events"))
+
+    def streams_moved(self):
+        """Answers that were cut and went on elsewhere, which their clients cannot tell."""
+        logs = "".join(log.read_text() for log in self.node.folder.glob(f"{self.name}-*-frontend-*/log"))
+        assert "migration.tokens_completed=0" in logs  # so the field has not been renamed
+        return len(re.findall(r"migration retry scheduled .*migration\.tokens_completed=[1-9]", logs))
 
     def wait_until_serving(self):
         """The docs' recipe."""
