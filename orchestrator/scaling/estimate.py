@@ -39,6 +39,7 @@ class Estimates(Struct, frozen=True):
     local_share: Ewma = Ewma()  # of prompt tokens, those that decode workers read
     encoding: tuple[Ewma, Ewma] = (Ewma(), Ewma())  # busy encode workers, and the requests a second behind that
     backlog: int = 0  # in the router, at the last observation
+    served_tokens: Ewma = Ewma()  # of prompts, whatever the queue. Those that come are at least as long
 
 
 class Demand(NamedTuple):
@@ -59,22 +60,23 @@ def update(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
 
     # Short prompts leave a queue first, so those that are served meanwhile say little of those that come.
     trust = 1 / (1 + (reader.router_backlog / (t.sorted_queue * (reader.workers.ready or 1))) ** 2)
-    recently = kept(trust * elapsed_s, t.length_memory * startup_s)
 
-    def lengths(mean: Ewma, value: float | None, count: float) -> Ewma:
+    def lengths(mean: Ewma, value: float | None, count: float, trust: float = trust) -> Ewma:
+        recently = kept(trust * elapsed_s, t.length_memory * startup_s)
         return mean.added(value, trust * count, max(recently, kept(trust * count, t.min_requests)))
 
+    served_tokens = lengths(old.served_tokens, traffic.mean_input_tokens, traffic.measured, trust=1)
+    input_tokens = lengths(old.input_tokens, traffic.mean_input_tokens, traffic.measured)
     slowly, keep = kept(elapsed_s, t.correction_memory * startup_s), kept(elapsed_s, startup_s)
     steps = [s for s in writer.steps if s.decode_requests and s.duration_s and not reads_a_prompt(s)]
     step_s = sum(s.duration_s * s.decode_requests for s in steps) / (sum(s.decode_requests for s in steps) or 1)
-    is_split = reader is not writer
     local, remote = (
         sum(s.prefill_tokens / s.duration_s for s in pool.steps if reads_a_prompt(s) and s.duration_s)
         for pool in (writer, reader)
     )
     new = Estimates(
         learn(old.capacity, reader.steps, writer.steps, elapsed_s / startup_s, trust, t),
-        lengths(old.input_tokens, traffic.mean_input_tokens, traffic.measured),
+        Ewma(max(input_tokens.mean, served_tokens.mean), input_tokens.weight),
         lengths(old.output_tokens, traffic.mean_output_tokens, traffic.measured),
         lengths(old.cached_share, traffic.cached_share, traffic.arrivals),
         lengths(old.ttft_s, traffic.mean_ttft_s, traffic.measured),
@@ -83,15 +85,16 @@ def update(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
         old.answered_rate.followed(rate, elapsed_s, t.answer_lag * _answer_s(old, tick.targets.itl_s)),
         itl_stretch=old.itl_stretch.added(
             traffic.mean_itl_s and step_s and traffic.mean_itl_s / step_s,
-            traffic.measured * bool(is_split and step_s and not local),
+            traffic.measured * bool(reader is not writer and step_s and not local),
             slowly,
         ),
         local_share=old.local_share.added(local / (local + remote or 1), local + remote, keep),
         backlog=reader.router_backlog,
+        served_tokens=served_tokens,
     )
     # Time that is lost between steps shows only while the router always has a prompt to send.
     ready = reader.workers.ready * reader.ranks
-    is_saturated = 0 < ready < min(old.backlog, new.backlog) and is_split and not (_waiting(writer, t) or local)
+    is_saturated = 0 < ready < min(old.backlog, new.backlog) and not (reader is writer or _waiting(writer, t) or local)
     served = (rate + (old.backlog - new.backlog) / elapsed_s) * prompt_s(new, t) / (ready or 1)
     counts = is_saturated and not (traffic.shares_workers or traffic.is_partial)
     trust_s, lasting = t.efficiency_trust_s, kept(elapsed_s, t.efficiency_memory_s)
@@ -107,9 +110,8 @@ def demands(known: Estimates, tick: Tick, traffic: Traffic) -> Mapping[Role, Dem
     seen, targets, t = tick.seen, tick.targets, tick.tuning
     reader, writer = _pools(seen)
     rate, latest = traffic.arrivals / traffic.duration_s, known.latest_rate.mean
-    read_s = prompt_s(known, t) / min(max(known.efficiency.mean, t.min_efficiency), 1)
+    read_s = (alone_s := prompt_s(known, t)) / min(max(known.efficiency.mean, t.min_efficiency), 1)
     encode_s = min(known.encoding[0].mean / (known.encoding[1].mean or math.inf), known.ttft_s.mean)
-    alone_s = prompt_s(known, t)
     too_slow = f"an idle worker takes {alone_s:.2g} s for the average prompt" if alone_s > targets.ttft_s else None
 
     def queue(pool: PoolObservation, worker_s: float, waiting: int, out_of_reach: str | None) -> Demand:

@@ -1,6 +1,6 @@
 """Forecast, second half: quantiles of the load one start-up ahead.
 
-The prediction is the recurring load, plus a damped trend of the rest. Its errors on the pool's own past, laid on
+The prediction is the recurring load, plus a learned trend of the rest. Its errors on the pool's own past, laid on
 today's prediction, give the quantiles: noise, bursts and surprises, as often as they came.
 """
 
@@ -47,7 +47,9 @@ def forecast(
     came, weights = rest(ends, fine.bins(tolerance_s)), np.exp((ends - count) / memory)
     means = rest(np.concatenate([[count], ends - lag]), windows)
     predicted = tuning.trend_weights @ means
-    now, then = predicted[0], predicted[1:]
+    lead = means[0] - predicted  # of the latest load. It counts as far as it has lately foretold what came
+    gain = (weights * lead[1:]) @ (came - predicted[1:]) / (weights @ (lead[1:] ** 2 + tuning.lead_doubt**2))
+    now, then = np.split(predicted + min(max(gain, 0), tuning.max_lead_gain) * lead, [1])
     noise = np.average(np.abs(came - rest(ends, windows[0])), weights=weights)
     # A jump from nothing to ten workers is no reason to expect one from ten to forty.
     base, highest = now + math.sqrt(recurring), root_mean(totals, ends, fine.bins(tolerance_s)).max()

@@ -24,7 +24,7 @@ def recurring_load(series: Series, period_s: float, times_s: Values, tuning: Tun
     smooth = root_mean(running_total(loads), ends, bins) ** 2
     centres_s = (ends - len(loads) - bins / 2) * series.bin_s - series.open_s
     last_s = times_s - period_s * np.maximum(np.ceil(times_s / period_s), 1)
-    last = np.interp(last_s, centres_s, smooth, _median(smooth))
+    last = np.interp(last_s, centres_s, smooth, np.median(smooth))
     second, third = (
         np.where(then_s < centres_s[0], last, np.interp(then_s, centres_s, smooth))
         for then_s in (last_s - period_s, last_s - 2 * period_s)
@@ -56,7 +56,7 @@ def _rises(loads: Values, bins: int, delay: int) -> tuple[Values, float]:
     totals, ends = running_total(loads), np.arange(1, len(loads) + 1)
     roots = root_mean(totals, ends, bins)
     # Second differences leave a smooth wave out of the noise. For normal noise, their median is 1.65 deviations.
-    noise = _median(np.abs(np.diff(roots[::bins], 2))) / 1.65
+    noise = float(np.median(np.abs(np.diff(roots[::bins], 2)))) / 1.65
     return roots - root_mean(totals, np.maximum(ends - delay, delay), delay), noise
 
 
@@ -80,7 +80,3 @@ def _has_stopped(surprises: Values, lag: int, delay: int, tuning: Tuning) -> boo
     came, foretold = surprises[lag:], surprises[:-lag]
     harm = np.cumsum((foretold * (foretold - 2 * came))[::-1]).max()
     return bool(harm > tuning.missed_returns * np.convolve(foretold[-lag:] ** 2, np.ones(2 * delay)).max())
-
-
-def _median(values: Values) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])  # np.median would load numpy.ma

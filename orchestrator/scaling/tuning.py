@@ -37,6 +37,8 @@ class Tuning:
     plan_every: float = 1 / 15  # more often gains nothing on a delay of one start-up
     trend_windows: tuple[float, ...] = (0.35, 1.5, 6.4, 27)  # of the mean loads that predict the next
     trend_weights: tuple[float, ...] = (0.18, 0.45, 0.17, 0.2)  # they add up to one, so a flat load stays flat
+    lead_doubt: float = 0.025  # root of workers; a smaller lead of the latest load over those means is chance
+    max_lead_gain: float = 3  # times that lead, by which a climb or a fall is taken to go on
     error_memory_s: float = 500  # at the usual start-up; bursts do not speed up with workers, so it grows as the root
     errors_kept: int = 150  # neighbouring errors are alike, so more would add only time
     noise_reach: float = 1.1  # mean deviations by which a load may pass the highest seen
@@ -64,7 +66,7 @@ class Tuning:
     decode_slope: float = 0.6  # for the excess, whose queue outlasts it
     aggregated_width: float = 0.1  # prompts hold up answers at random
     slack: float = 0.25  # roots of the expected load, above it, so that no queue grows for good
-    aim: float = 0.85  # share of the error budget to spend; the rest is for what nobody foresees
+    aim: float = 0.9  # share of the error budget to spend; the rest is for what nobody foresees
     budget_memory_s: float = 4 * 3600  # of the error budget
     payback_s: float = 3200  # in which its surplus is spent, or its debt saved up
     min_payback_requests: float = 100  # fewer prove little

@@ -182,3 +182,27 @@ def test_one_request_at_a_time_needs_one_worker_in_each_pool(every_s, answer_s, 
         return replace(seen, traffic=ended if age_s == answer_s else Traffic(1, age_s == 0))
 
     assert set(Fleet().run(600, 0, one_client)) == {(1, 1)}
+
+
+def test_longer_prompts_that_are_served_behind_a_queue_are_believed():
+    def longer(seen):
+        prefill = replace(seen.pools[Role.PREFILL], router_backlog=500)
+        traffic = replace(seen.traffic, mean_input_tokens=tokens)
+        return replace(seen, traffic=traffic, pools={**seen.pools, Role.PREFILL: prefill})
+
+    believed = {}
+    for tokens in (500, 8000):
+        fleet = Fleet(3, 3)
+        fleet.run(200, 10)
+        fleet.run(25, 10, longer)
+        believed[tokens] = fleet.policy.state["m"].estimates.input_tokens.mean
+    assert believed[500] > 1900 and believed[8000] > 7000
+
+
+def test_a_steady_climb_is_foreseen():
+    fleet = Fleet(5, 5, startup_s=60)
+    fleet.run(1200, 20)
+    for second in range(300):
+        fleet.run(1, 20 + second / 5)
+    told = fleet.decision[PoolKey("m", Role.PREFILL)].forecast
+    assert told.expected > 80 / 5  # the load now
