@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from orchestrator.cli.options import Authority, Json, Out, RateScale, TraceFile, Url, seconds_of
+from orchestrator.cli.options import (
+    Authority,
+    HashBlockSize,
+    Json,
+    Out,
+    RateScale,
+    TimeUnitChoice,
+    TraceFile,
+    Url,
+    seconds_of,
+)
 from orchestrator.errors import InputError, TrimtabError
 
 _MAX_VALUES = 20_000_000
@@ -31,6 +41,8 @@ def bench(
     projector: Annotated[str, Option(help="Its name, if the model has several.")] = "default",
     seed: Annotated[int, Option(help="For the workload's times and lengths.")] = 0,
     rate_scale: RateScale = 1.0,
+    time_unit: TimeUnitChoice = None,
+    hash_block_size: HashBlockSize = None,
     ttft: Annotated[str | None, Option(metavar="TIME", help="Target. The controller's, or else 2s.")] = None,
     itl: Annotated[str | None, Option(metavar="TIME", help="Target. The controller's, or else 50ms.")] = None,
     min_attainment: Annotated[float | None, Option(min=0, max=1, help="Exit with 1 below this share.")] = None,
@@ -48,6 +60,7 @@ def bench(
 
     from orchestrator.cli.bench_session import BenchSession, PoolWatch
     from orchestrator.cli.outcome import publish
+    from orchestrator.cli.traces import read_aloud
     from orchestrator.control.api.client import ControlClient
     from orchestrator.report.load_test import client_figures, client_warnings, write_requests_csv
     from orchestrator.report.result import make_folder
@@ -56,14 +69,13 @@ def bench(
     from orchestrator.traffic.driver import drive
     from orchestrator.traffic.endpoint import allow_many_connections, api_root
     from orchestrator.traffic.request import Request
-    from orchestrator.traffic.trace import read_trace
 
     if (trace is None) == (workload is None):
         raise InputError("Give either --trace or --workload")
     url, name = api_root(url), (workload or "steady").lower()
     shape = Shape(rate, seconds_of("--duration", duration) or 0, input_tokens, output_tokens, arrivals, seed)
     shape = replace(shape, images=images, embedding_shape=_dimensions(embedding_shape, images), projector=projector)
-    recorded = read_trace(trace, rate_scale) if trace else None
+    recorded = read_aloud(trace, rate_scale, time_unit, hash_block_size, model) if trace else None
     rate = recorded.rate if recorded else rate
 
     def requests_at(other: float) -> list[Request]:

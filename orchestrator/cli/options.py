@@ -7,13 +7,21 @@ import typer
 
 from orchestrator.errors import InputError
 from orchestrator.spec.choices import EngineKind
+from orchestrator.traffic.choices import TimeUnit
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a YAML file.")]
 Engine = Annotated[EngineKind | None, typer.Option(case_sensitive=False, help="Use this engine instead of the spec's.")]
 EnginePython = Annotated[Path | None, typer.Option(help="The Python of a ready engine environment.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
-TraceFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Mooncake JSONL, or Azure or BurstGPT CSV.")]
+TRACE_FORMATS = "From `record`; Mooncake JSONL, Dynamo's request trace, or Azure or BurstGPT CSV. May be .gz."
+TraceFile = Annotated[Path | None, typer.Option(metavar="FILE", help=TRACE_FORMATS)]
+TimeUnitChoice = Annotated[
+    TimeUnit | None, typer.Option(case_sensitive=False, help="What the trace's times count, if that is in doubt.")
+]
+HashBlockSize = Annotated[
+    int | None, typer.Option(metavar="TOKENS", min=1, max=10**6, help="Behind each of its hash_ids, likewise.")
+]
 Url = Annotated[str, typer.Argument(metavar="URL", help="An OpenAI-compatible endpoint.")]
 ModelChoice = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the spec has several.")]
 RateScale = Annotated[float, typer.Option(help="Play the trace this many times as fast.")]

@@ -18,9 +18,9 @@ _ANSWER_WORDS = TRACE_BLOCK_TOKENS // 4
 
 def _blocks(request: Request) -> list[list[str]]:
     blocks = []
-    for index, start in enumerate(range(0, request.input_tokens, TRACE_BLOCK_TOKENS)):
+    for index, start in enumerate(range(0, request.input_tokens, request.block_tokens)):
         source = random.Random(request.block_ids[index]) if index < len(request.block_ids) else random
-        blocks.append(source.choices(COMMON_WORDS, k=min(TRACE_BLOCK_TOKENS, request.input_tokens - start)))
+        blocks.append(source.choices(COMMON_WORDS, k=min(request.block_tokens, request.input_tokens - start)))
     return blocks
 
 

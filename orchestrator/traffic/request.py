@@ -1,6 +1,7 @@
 """A request to send or replay, and what became of it."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from orchestrator.scaling.goal import LatencyTargets
@@ -16,8 +17,20 @@ class Request(NamedTuple):
     block_ids: tuple[int, ...] = ()
 
     @property
+    def block_tokens(self) -> int:
+        return TRACE_BLOCK_TOKENS
+
+    @property
     def blocks(self) -> int:
-        return -(-self.input_tokens // TRACE_BLOCK_TOKENS)
+        return -(-self.input_tokens // self.block_tokens)
+
+
+@cache
+def request_type(block_tokens: int) -> type[Request]:
+    """For ids of another block size. It is no field, since programs unpack a request into its four."""
+    if block_tokens == TRACE_BLOCK_TOKENS:
+        return Request
+    return type(Request.__name__, (Request,), {"__slots__": (), "block_tokens": block_tokens})
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,3 +25,9 @@ def holds(outcomes: Sequence[Outcome], targets: LatencyTargets) -> bool:
 def cached_share(outcomes: Sequence[Outcome]) -> float | None:
     prompt_tokens = sum(outcome.input_tokens for outcome in outcomes if not outcome.error)
     return sum(outcome.cached_tokens for outcome in outcomes) / prompt_tokens if prompt_tokens else None
+
+
+def token_totals(outcomes: Sequence[Outcome]) -> dict[str, int]:
+    """Of the requests that were answered. Cached tokens are part of the input."""
+    answered = [outcome for outcome in outcomes if not outcome.error]
+    return {kind: sum(getattr(one, f"{kind}_tokens") for one in answered) for kind in ("input", "cached", "output")}

@@ -1,32 +1,98 @@
-"""A column of times, in seconds or as dates in any usual spelling."""
+"""A column of times: numbers, times of day, or dates in any usual spelling."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import numpy as np
 from dateutil import parser
 
+from orchestrator.traffic.choices import TimeUnit
+from orchestrator.traffic.numbers import number_of, proven_decimal_mark
 from orchestrator.traffic.text_lines import BadLine, Line
+from orchestrator.traffic.time_units import SECONDS_IN, unit_of
 
-_SECONDS = re.compile(r"[+-]?\d{1,13}(\.\d*)?(e[+-]?\d{1,2})?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?[\d.,][\d.,' \u00a0\u202f]{0,30}(e[+-]?\d{1,2})?", re.IGNORECASE)
+_CLOCK = re.compile(r"(\d{1,4}):(\d\d)(?::(\d\d))?(?:[.,](\d{1,9}))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)\b")
 _TIME_OF_DAY = re.compile(r"\d:\d\d|\dT\d{4}")
 _MAX_DATE = 60
-_SOME_DAY = datetime(2000, 1, 1)
+_NO_DAY = datetime(1970, 1, 1)
+_DAY_S = 86_400
 
 
-def column_seconds(cells: Sequence[Line], *, decimal_comma: bool) -> list[float]:
-    def as_number(cell: str) -> str:
-        return cell.replace(",", ".") if decimal_comma else cell.replace(",", "")
-
-    if cells and _SECONDS.fullmatch(as_number(cells[0][1])):
-        for number, cell in cells:
-            if not _SECONDS.fullmatch(as_number(cell)):
-                raise BadLine(number, f"the time is {cell!r:.40}; it must be in seconds, as in the first row")
-        return [float(as_number(cell)) for _, cell in cells]
+def column_seconds(cells: Sequence[Line], usual_mark: str, unit: TimeUnit | None) -> list[float]:
+    """`usual_mark` is the decimal mark of files with that separator. `unit` is that of a cell's first number."""
+    if not cells:
+        return []
+    if _NUMBER.fullmatch(cells[0][1]):
+        numbers = _numbers(cells, usual_mark, unit)
+        each_s = SECONDS_IN[unit or unit_of(numbers, TimeUnit.SECONDS)]
+        return [number * each_s for number in numbers]
+    if (clock := _CLOCK.fullmatch(cells[0][1])) and not clock[3]:
+        return _two_part_seconds(cells, unit)
     day_first = _day_comes_first(cells)
-    return [_date_seconds(number, cell, day_first=day_first) for number, cell in cells]
+    seconds = [_date_seconds(number, cell, day_first=day_first) for number, cell in cells]
+    undated = [abs(moment) < 500 * _DAY_S for moment in seconds]
+    if any(undated) and not all(undated):
+        number, cell = cells[undated.index(not undated[0])]
+        raise BadLine(number, f"the time is {cell!r:.40}; give every row a date, or none")
+    return _around_the_clock(cells, seconds, _DAY_S) if undated[0] else seconds
+
+
+def _numbers(cells: Sequence[Line], usual_mark: str, unit: TimeUnit | None) -> list[float]:
+    texts = [cell for _, cell in cells]
+    if not (mark := proven_decimal_mark(texts)):
+        mark = "," if usual_mark == "," and any("," in text for text in texts) else "."
+        if mark == "." and all("," in text for text in texts) and not unit:
+            fix = "--time-unit s if its comma groups thousands, and --time-unit ms if it is a decimal comma"
+            raise BadLine(cells[0][0], f"cannot tell what {texts[0]!r:.40} means; give {fix}")
+    numbers = [_number(*cell, mark) for cell in cells]
+    if mark == "." and not unit and not proven_decimal_mark(texts) and numbers != sorted(numbers):
+        with suppress(BadLine):  # as in 1, "1,500", 2
+            if (decimals := [_number(*cell, ",") for cell in cells]) == sorted(decimals):
+                return decimals
+    return numbers
+
+
+def _number(number: int, cell: str, mark: str) -> float:
+    with suppress(ValueError):
+        if _NUMBER.fullmatch(cell) and math.isfinite(value := number_of(cell, mark)):
+            return value
+    raise BadLine(number, f"the time is {cell!r:.40}; it must be a number, written as in the other rows")
+
+
+def _two_part_seconds(cells: Sequence[Line], unit: TimeUnit | None) -> list[float]:
+    """A spreadsheet saves a date with a fraction of a second as `15:46.7`, and drops its day and hour."""
+    values, has_fraction = [], False
+    for number, cell in cells:
+        if not (clock := _CLOCK.fullmatch(cell)) or clock[3]:
+            raise BadLine(number, f"the time is {cell!r:.40}; write it as in the first row")
+        values.append(60 * int(clock[1]) + float(f"{clock[2]}.{clock[4] or 0}"))
+        has_fraction = has_fraction or bool(clock[4])
+    if (unit := unit or (TimeUnit.MINUTES if has_fraction else None)) not in (TimeUnit.MINUTES, TimeUnit.HOURS):
+        fix = "--time-unit min for minutes and seconds, or --time-unit h for hours and minutes"
+        raise BadLine(cells[0][0], f"cannot tell what {cells[0][1]!r} means; give {fix}")
+    if unit is TimeUnit.HOURS:
+        return _around_the_clock(cells, [60 * value for value in values], _DAY_S)
+    return _around_the_clock(cells, values, 3600)
+
+
+def _around_the_clock(cells: Sequence[Line], seconds: list[float], turn_s: int) -> list[float]:
+    """Only the order of the rows shows where such a clock began again."""
+    steps = np.diff(seconds)
+    if max(seconds) >= turn_s or np.ptp(seconds) < turn_s / 2 or 0 <= steps.min() <= steps.max() < 0.75 * turn_s:
+        return seconds
+    unwound = np.unwrap(seconds, period=turn_s)
+    if (leaps := abs(np.diff(unwound)) > turn_s / 4).any() or steps.min() >= 0:
+        number, cell = cells[1 + int(leaps.argmax() if leaps.any() else steps.argmax())]
+        whole = "day" if turn_s == _DAY_S else "hour"
+        raise BadLine(
+            number, f"cannot tell to which {whole} {cell!r:.40} belongs; write times like 2024-12-31 23:59:59"
+        )
+    return list(map(float, unwound))
 
 
 def _day_comes_first(cells: Sequence[Line]) -> bool:
@@ -43,14 +109,17 @@ def _day_comes_first(cells: Sequence[Line]) -> bool:
 
 
 def _date_seconds(number: int, cell: str, *, day_first: bool) -> float:
+    if (clock := _CLOCK.fullmatch(cell)) and clock[3]:  # it may be a stopwatch's, past 24 hours
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(f"{clock[3]}.{clock[4] or 0}")
     moment = None
     if len(cell) <= _MAX_DATE and _TIME_OF_DAY.search(cell):
         with suppress(ValueError):
             moment = datetime.fromisoformat(cell)  # a hundred times quicker than what follows
         with suppress(ValueError, OverflowError):
-            moment = moment or parser.parse(
-                cell, default=_SOME_DAY, dayfirst=day_first and bool(_YEAR_LAST.match(cell))
-            )
+            moment = moment or parser.parse(cell, default=_NO_DAY, dayfirst=day_first and bool(_YEAR_LAST.match(cell)))
     if not moment:
         raise BadLine(number, f"the time is {cell!r:.40}; write it like 2024-12-31 23:59:59.5, or in seconds")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    try:
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except ValueError:
+        raise BadLine(number, f"the time is {cell!r:.40}; no place has that offset from UTC") from None

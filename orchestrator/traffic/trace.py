@@ -1,4 +1,4 @@
-"""A recorded trace, as requests in order of time: Mooncake JSONL, or Azure or BurstGPT CSV."""
+"""A recorded trace, as requests in order of time."""
 
 import itertools
 import math
@@ -6,22 +6,29 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
+from orchestrator.traffic.choices import TimeUnit
+from orchestrator.traffic.prefixes import block_size_of, shared_tokens
+from orchestrator.traffic.request import Request, request_type
 from orchestrator.traffic.text_lines import BadLine, Line, numbered_lines
-from orchestrator.traffic.trace_rows import HEADER_WITHIN_LINES, csv_rows, mooncake_rows
+from orchestrator.traffic.time_units import DATES_S
+from orchestrator.traffic.trace_csv import HEADER_WITHIN_LINES, csv_rows
+from orchestrator.traffic.trace_jsonl import json_rows
 
 MAX_REQUESTS = 2_000_000
 MAX_DAYS = 31
-_DATES_S = (1e9, 4e9)  # the years 2001 to 2096
 _MAX_LINE = 1_000_000
 _END_OF_TITLE = re.compile(r"[{}]|^\s*\[\s*$|timestamp", re.IGNORECASE)
 _NOTES = {
     "empty": "rows without prompt or answer tokens are left out",
     "unsorted": "rows were out of order, and are sorted by time",
-    "surplus_hash_ids": f"rows have more hash_ids than blocks of {TRACE_BLOCK_TOKENS} tokens; the surplus is ignored",
+    "surplus_hash_ids": "rows have more hash_ids than their prompts have blocks; the surplus is ignored",
+    "other_block_size": "rows have another block size than most, and are taken to share no prefix",
+    "other_models": "rows are for other models, and are left out",
+    "whole_minutes": "rows have times in whole minutes, so each minute's requests come at once",
 }
 
 
@@ -35,52 +42,92 @@ class Trace:
     def rate(self) -> float:
         return len(self.requests) / max(self.requests[-1].due_s, 1)
 
+    @cached_property
+    def shared_tokens(self) -> list[int]:
+        return shared_tokens(self.requests)
+
     def faster(self, factor: float) -> list[Request]:
         return [request._replace(due_s=request.due_s / factor) for request in self.requests]
 
     def shares_prefixes(self) -> bool:
-        firsts = [request.block_ids[0] for request in self.requests if request.block_ids]
-        return len(set(firsts)) < len(firsts)
+        return any(self.shared_tokens)
 
     def notes(self) -> list[str]:
         return [f"{count:,} {_NOTES[kind]}" for kind, count in self.irregular.items()]
 
+    def facts(self) -> dict[str, float]:
+        count, prompt_tokens = len(self.requests), sum(request.input_tokens for request in self.requests)
+        return {
+            "requests": count,
+            "duration_s": self.requests[-1].due_s,
+            "rate": self.rate,
+            "mean_input_tokens": prompt_tokens / count,
+            "mean_output_tokens": sum(request.output_tokens for request in self.requests) / count,
+            "shared_share": sum(self.shared_tokens) / prompt_tokens,
+        }
 
-def read_trace(path: Path, rate_scale: float = 1.0) -> Trace:
-    """`rate_scale` divides the times between requests."""
+    def __str__(self) -> str:
+        return (
+            "{requests:,} requests over {duration_s:,.6g} s, {rate:.3g} a second; on average {mean_input_tokens:,.0f} "
+            "prompt and {mean_output_tokens:,.0f} answer tokens; {shared_share:.0%} of prompt tokens are shared"
+        ).format_map(self.facts())
+
+
+def read_trace(
+    path: Path,
+    rate_scale: float = 1.0,
+    *,
+    time_unit: TimeUnit | None = None,
+    block_size: int | None = None,
+    model: str | None = None,
+) -> Trace:
+    """`rate_scale` divides the times between requests. If some rows name `model`, the others are left out."""
     if not (math.isfinite(rate_scale) and rate_scale > 0):
         raise InputError("--rate-scale: must be a number above 0")
     try:
-        rows = _read_rows(path)
+        rows, irregular = _read_rows(path, time_unit and TimeUnit(time_unit), block_size, model)
     except BadLine as bad:
-        raise InputError(f"{path}:{bad.number}: {bad.problem}") from None
+        raise bad.in_file(path) from None
     kept = [row for row in rows if row.input_tokens and row.output_tokens]  # BurstGPT logs failures with none
     if not kept:
         raise InputError(f"{path}: the trace has 0 requests" + (f" ({len(rows):,} rows lack tokens)" if rows else ""))
-    irregular = Counter(
+    minutes = {row.due_s / 60 for row in kept}
+    is_coarse = len(kept) > 5 * len(minutes) > 5 and all(minute.is_integer() for minute in minutes)
+    irregular.update(
         empty=len(rows) - len(kept),
         unsorted=sum(later.due_s < earlier.due_s for earlier, later in itertools.pairwise(kept)),
         surplus_hash_ids=sum(len(row.block_ids) > row.blocks for row in kept),
+        whole_minutes=len(kept) * is_coarse,
     )
     kept.sort(key=lambda row: row.due_s)
     start_s = kept[0].due_s
     if (days := (kept[-1].due_s - start_s) / rate_scale / 86_400) > MAX_DAYS:
         raise InputError(
             f"{path}: the trace spans {days:,.0f} days, and the limit is {MAX_DAYS}. "
-            "Look for a stray timestamp, cut the trace, or raise --rate-scale."
+            "Look for a stray timestamp, give its --time-unit, cut the trace, or raise --rate-scale."
         )
     requests = [row._replace(due_s=round((row.due_s - start_s) / rate_scale, 6)) for row in kept]
-    return Trace(requests, dict(+irregular), start_s if _DATES_S[0] < start_s < _DATES_S[1] else None)
+    return Trace(requests, dict(+irregular), start_s if DATES_S[0] < start_s < DATES_S[1] else None)
 
 
-def _read_rows(path: Path) -> list[Request]:
+def _read_rows(
+    path: Path, unit: TimeUnit | None, block_size: int | None, model: str | None
+) -> tuple[list[Request], Counter[str]]:
     lines = numbered_lines(path, _MAX_LINE)
     if not (head := list(itertools.islice(lines, HEADER_WITHIN_LINES))):
-        return []
+        return [], Counter()
     below_title = list(itertools.dropwhile(lambda line: not _END_OF_TITLE.search(line[1]), head))
-    if below_title and below_title[0][1].lstrip().startswith(("{", "[")):
-        return mooncake_rows(_at_most(itertools.chain(below_title, lines)))
-    return csv_rows(_at_most(itertools.chain(head, lines)))
+    if not (below_title and below_title[0][1].lstrip().startswith(("{", "["))):
+        return csv_rows(_at_most(itertools.chain(head, lines)), unit), Counter()
+    every = json_rows(_at_most(itertools.chain(below_title, lines)), unit)
+    rows = [row for row in every if row.model == model] or every  # or they are a load that it would take over
+    size = block_size or block_size_of(rows)
+    others = [row for row in rows if row.hash_ids and row.block_size not in (0, size) and not block_size]
+    for row in others:
+        row.hash_ids = ()
+    request = request_type(size)
+    requests = [request(row.timestamp, row.input_length, row.output_length, row.hash_ids) for row in rows]
+    return requests, Counter(other_models=len(every) - len(rows), other_block_size=len(others))
 
 
 def _at_most(lines: Iterable[Line]) -> Iterator[Line]:

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -73,3 +74,113 @@ def test_unsorted_and_empty_rows_are_handled_and_counted(tmp_path):
 def test_a_bad_trace_gets_a_message_with_its_line(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def burst_gpt(*times, lengths="500,50", separator=","):
+    rows = [("Timestamp", "Request tokens", "Response tokens"), *((time, *lengths.split(",")) for time in times)]
+    return "".join(separator.join(map(str, cells)) + "\n" for cells in rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "duration_s"),
+    [
+        *((burst_gpt(1_750_000_000 * each, 1_750_000_090 * each), 90) for each in (1, 10**3, 10**6, 10**9)),
+        *((row(1_750_000_000 * each) + row(1_750_000_090 * each), 90) for each in (1, 1.0, 10**3, 10**6, 10**9)),
+        (burst_gpt('"2,25"', '"3"', '"92,25"'), 90),
+        (burst_gpt('"0,000"', '"1,500"', '"90,000"'), 90),
+        (burst_gpt(1, '"1,500"', 91), 90),
+        (burst_gpt(910, '"1,000"'), 90),
+        (burst_gpt('"1,000.5"', '"1,090.5"'), 90),
+        (burst_gpt("1.000,5", "1.090,5", separator=";"), 90),
+        (burst_gpt("0.500", "90.500", separator=";"), 90),
+        (burst_gpt("0,5", "90,5", separator="\t"), 90),
+        (burst_gpt(0, 90_000).replace("Timestamp", "Timestamp (ms)"), 90),
+        (burst_gpt("15:46.7", "16:00.0", "17:16.7"), 90),
+        (burst_gpt("59:00.5", "59:59.9", "00:30.5"), 90),
+        (burst_gpt("59:00,5", "00:30,5", separator=";"), 90),
+        (burst_gpt("23:59:00", "00:00:01", "23:59:59", "00:00:30"), 90),
+        (burst_gpt("11:59:00 PM", "12:00:30 AM"), 90),
+        (burst_gpt("23:59:00", "24:00:30"), 90),
+        (burst_gpt("01:00:00", "09:00:00", "17:00:00"), 16 * 3600),
+    ],
+)
+def test_times_are_read_in_the_unit_that_they_show(tmp_path, text, duration_s):
+    assert read(tmp_path, text).requests[-1].due_s == pytest.approx(duration_s, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "duration_s"),
+    [
+        ("".join(row(0.25 + second) for second in range(20)), "s", 19),
+        ("".join(row(second) for second in range(61)), "s", 60),
+        (burst_gpt(*range(0, 60_001, 250)), "ms", 60),
+        (burst_gpt(45246.750001, 45246.812501), "d", 5400),
+        (burst_gpt("15:46", "16:46"), "min", 60),
+        (burst_gpt("23:59", "00:01"), "h", 120),
+        (burst_gpt('"1,500"', '"61,500"'), "ms", 60),
+    ],
+)
+def test_a_doubtful_unit_stops_it_until_the_flag_is_given(tmp_path, text, unit, duration_s):
+    with pytest.raises(InputError, match=f"--time-unit {unit}"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, time_unit=unit).requests[-1].due_s == pytest.approx(duration_s)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (burst_gpt("00:00:01", "23:59:58", "23:59:59"), "trace:3: cannot tell to which day"),
+        (burst_gpt("10:00.5", "50:00.5", "25:00.5"), "cannot tell to which hour"),
+        (burst_gpt("2024-01-01 10:00:00", "10:00:05"), "trace:3: .* give every row a date"),
+        (burst_gpt(0, 1, lengths="374.512,44.250"), "must be a whole number"),
+        (row(0, 1000, hash_ids=[*range(10)]) + row(900, 1000, hash_ids=[*range(40)]), "--hash-block-size"),
+    ],
+)
+def test_what_cannot_be_told_is_not_guessed(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "lengths"),
+    [
+        (("374.000", "44.000"), ",", (374, 44)),
+        (("374,000", "44,000"), ";", (374, 44)),
+        (("374.000", "44.000"), ";", (374, 44)),
+        (("374.000", "44"), ",", (374, 44)),
+        (('"2,000"', "44"), ",", (2000, 44)),
+        (("2.000", "44"), ";", (2000, 44)),
+        (("4,808", "44"), ";", (4808, 44)),
+        (('"4,808.00"', "44.00"), ",", (4808, 44)),
+    ],
+)
+def test_decimals_and_thousands_are_told_apart(tmp_path, cells, separator, lengths):
+    text = burst_gpt(separator=separator) + separator.join(["0", *cells])
+    assert read(tmp_path, text).requests[0][1:3] == lengths
+
+
+@pytest.mark.parametrize("size", [16, 64, 512, 1024])
+def test_the_size_of_a_block_shows_in_the_number_of_ids(tmp_path, size):
+    def ids(user):
+        return [*range(1024 // size), *range(10**6 * user, 10**6 * user + user * 1024 // size)]
+
+    trace = read(tmp_path, "".join(row(1000 * user, 1024 + 1024 * user, hash_ids=ids(user)) for user in (1, 2, 3)))
+    assert trace.shared_tokens == [0, 1024, 1024] and trace.faster(2)[1].block_tokens == size
+    assert str(trace).startswith("3 requests over 2 s, 1.5 a second; on average 3,072 prompt and 9 answer tokens; 22%")
+
+
+def test_dynamos_own_trace_is_read_packed_and_for_one_model(tmp_path):
+    def line(time_ms, model, hashes):
+        lengths = {"input_tokens": 100, "output_tokens": 7, "request_received_ms": 1_790_000_000_000 + time_ms}
+        request = lengths | {"model": model, "replay": {"trace_block_size": 32, "input_sequence_hashes": hashes}}
+        return json.dumps({"timestamp": 3, "event": {"event_type": "request_end", "request": request}}) + "\n"
+
+    text = line(0, "m", [2**63 + 1, 2, 3]) + '{"event": {"event_type": "tool_end"}}\n' + line(5, "other", [])
+    packed = gzip.compress((text + line(2000, "m", [2**63 + 1, 2, 4])).encode())
+    (tmp_path / "trace.gz").write_bytes(packed)
+    trace = read_trace(tmp_path / "trace.gz", model="m")
+    assert [request[:3] for request in trace.requests] == [(0, 100, 7), (2, 100, 7)]
+    assert (trace.shared_tokens, trace.irregular, trace.start_s) == ([0, 64], {"other_models": 1}, 1_790_000_000)
+    (tmp_path / "trace.gz").write_bytes(packed[:-20])
+    with pytest.raises(InputError, match="no whole gzip file"):
+        read_trace(tmp_path / "trace.gz")

@@ -60,7 +60,7 @@ def read_rows(path: Path, digest: "hashlib._Hash") -> Iterator[tuple[int, Row]]:
             digest.update(text.strip().encode() + b"\n")
             yield number, row
     except BadLine as bad:
-        raise InputError(f"{path}:{bad.number}: {bad.problem}") from None
+        raise bad.in_file(path) from None
 
 
 def survey(path: Path, *, chat_only: bool) -> Survey:
