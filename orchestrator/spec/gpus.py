@@ -39,6 +39,34 @@ GPUS = {
         Gpu("gb300", 284_208 * MIB, "gb300", per_node=4),
     ]
 }
+# What the nodes of each type are labelled with: by NVIDIA's feature discovery, on GKE, and by Karpenter on AWS.
+NODE_LABELS = {
+    "nvidia.com/gpu.product": {
+        "l4": ["NVIDIA-L4"],
+        "a30": ["NVIDIA-A30"],
+        "l40s": ["NVIDIA-L40S"],
+        "a100": ["NVIDIA-A100-SXM4-80GB"],
+        "a100_pcie": ["NVIDIA-A100-80GB-PCIe"],
+        "h100": ["NVIDIA-H100-80GB-HBM3"],
+        "h100_pcie": ["NVIDIA-H100-PCIe"],
+        "rtx_pro_6000_server": ["NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition"],
+        "h200": ["NVIDIA-H200"],
+        "b200": ["NVIDIA-B200"],
+        "gb200": ["NVIDIA-GB200"],
+        "b300": ["NVIDIA-B300-SXM6-AC"],
+        "gb300": ["NVIDIA-GB300"],
+    },
+    "cloud.google.com/gke-accelerator": {
+        "l4": ["nvidia-l4"],
+        "a100": ["nvidia-a100-80gb"],
+        "h100": ["nvidia-h100-80gb", "nvidia-h100-mega-80gb"],
+        "rtx_pro_6000_server": ["nvidia-rtx-pro-6000"],
+        "h200": ["nvidia-h200-141gb"],
+        "b200": ["nvidia-b200"],
+        "gb200": ["nvidia-gb200"],
+    },
+    "karpenter.k8s.aws/instance-gpu-name": {name: [name] for name in ("l4", "l40s", "h100", "h200", "b200")},
+}
 ASSUMED_GPU = Gpu("80 GB", 80 * GIB, "h100_sxm")
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from orchestrator.spec.gpus import GpuName
 from orchestrator.spec.section import Count, Section, Text
 from orchestrator.spec.units import Seconds
 
@@ -106,6 +107,9 @@ class Kubernetes(Section):
     """An existing Secret with a Hugging Face token under `HF_TOKEN`, for the pods that ask the hub."""
     model_cache: ModelCache = Field(default_factory=ModelCache)
     """Where downloaded models are kept. If absent, each pod downloads its own."""
+    gpu_nodes: dict[GpuName, dict[str, Text]] = Field(default_factory=dict)
+    """By GPU type, the labels of its nodes, for a pool's `gpu`; `{}` means any node. Needed only where nodes lack
+    the labels of NVIDIA's GPU operator, GKE and Karpenter."""
     frontend: Replicated = Field(default_factory=Replicated)
     """Each model's frontends."""
     startup_timeout: Seconds = 1800.0

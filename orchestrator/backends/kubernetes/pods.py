@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from urllib.parse import quote
 
 from orchestrator.backends.kubernetes.names import FRONTEND, Release
+from orchestrator.backends.kubernetes.placement import on_nodes_with
 from orchestrator.backends.kubernetes.template import GPU, Workload, pod_template, without_empty
 from orchestrator.launch.command import Command, Site
 from orchestrator.launch.frontend import frontend_command
@@ -68,7 +69,8 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
         workload.volumes["kv"] = (str(disk.path), _disk_volume(disk, tiers.storage_bytes))
         if disk.volume is DiskVolume.EMPTY_DIR:
             requests["ephemeral-storage"] = str(tiers.storage_bytes)
-    return pod_template(release, workload, pool.pod, spec)
+    pod = on_nodes_with(pool.gpu, pool.pod, settings) if pool.gpu and GPU in requests else pool.pod
+    return pod_template(release, workload, pod, spec)
 
 
 def frontend_pod(release: Release, site: Site, spec: Spec) -> Native:
