@@ -15,7 +15,7 @@ from orchestrator.report.result import Run
 from orchestrator.report.tables import live_table
 from orchestrator.spec.goal import targets_of
 from orchestrator.spec.load import CheckedSpec, load_spec
-from orchestrator.spec.profile import save_profile
+from orchestrator.spec.profile import Profile
 from orchestrator.traffic.driver import drive
 from orchestrator.traffic.request import Outcome, Request
 from orchestrator.traffic.workloads import arrivals, independent
@@ -42,7 +42,7 @@ _RECENT_REQUESTS = 30
 def demo_spec(folder: Path) -> CheckedSpec:
     prompt_tokens, kv_tokens, contexts = np.linspace(0, 8192, 9), np.linspace(0, 25_600, 9), np.array([1.0, 8192])
     step_ms = np.repeat((25 + kv_tokens / 500)[:, None], len(contexts), axis=1)
-    save_profile(folder / "profile.npz", prompt_tokens, 20 + prompt_tokens / 4, kv_tokens, contexts, step_ms)
+    Profile(prompt_tokens, 20 + prompt_tokens / 4, kv_tokens, contexts, step_ms).save(folder / "profile.npz")
     (folder / "model").mkdir(exist_ok=True)
     (folder / "model/config.json").write_text(json.dumps(_CONFIG))
     (folder / "spec.yaml").write_text(_SPEC)

@@ -17,6 +17,7 @@ from orchestrator.control.rollout.progress import Progress
 from orchestrator.control.rollout.shares import shares_of, still_valid
 from orchestrator.control.rollout.steps import with_floors
 from orchestrator.control.slis import Slis
+from orchestrator.control.timings import StepSample
 from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, Serving, WorkerCounts
@@ -60,6 +61,7 @@ class Controller:
         self.decision: Decision = {}  # what is done, after overrides
         self.overrides = Overrides()
         self.slis: dict[str, Slis] = {}
+        self.steps: dict[str, StepSample] = {}
         self.recorder = EventRecorder({})  # on the wall clock
         self.failure: str | None = None
         self.ticked_s = self.clock.monotonic()
@@ -118,8 +120,11 @@ class Controller:
             self.decision = _without_shrinking(self.decision, self.workers())
         self._waker.close_emptied(self.decision, observed)
         self.slis = {name: self.slis.get(name) or Slis() for name in observation.models}
+        kept = {name: it for name, it in self.steps.items() if name in observed.fleet}
+        self.steps = {name: it for name, it in kept.items() if it.revisions == observed.fleet[name].namespaces}
         for name, seen in observation.models.items():
             self.slis[name].add(seen, goal.targets[name])
+            self.steps.setdefault(name, StepSample(observed.fleet[name].namespaces)).add(seen)
         if observed.is_leader:
             await self._backend.resize(self.decision)
             await self._record_events(observed)
@@ -137,6 +142,13 @@ class Controller:
     def workers(self) -> dict[PoolKey, WorkerCounts]:
         models = self.observation.models
         return {PoolKey(name, role): pool.workers for name, seen in models.items() for role, pool in seen.pools.items()}
+
+    def startup_s(self, model: str) -> float | None:
+        """As timed, of the pool that is slowest to start."""
+        known, seen = self._policy.state.get(model), self.observation.models[model]
+        timed = [pool.startup.learned_s for pool in known.pools.values()] if known else []
+        first = [pool.first_startup_s for pool in seen.pools.values()]
+        return max(filter(None, timed if any(timed) else first), default=None)
 
     def shares(self, observed: ObservedState) -> dict[str, dict[str, float]]:
         return shares_of(observed.spec, self.overrides.rollouts)

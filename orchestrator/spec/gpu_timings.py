@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -19,7 +18,7 @@ from orchestrator.spec.footprint import gpu_of, names_a_gpu
 from orchestrator.spec.gpus import GPUS
 from orchestrator.spec.model import Model
 from orchestrator.spec.pool import Pool, TimedPool
-from orchestrator.spec.profile import save_profile
+from orchestrator.spec.profile import Profile
 from orchestrator.spec.shape import ModelShape
 from orchestrator.worker.download import is_on_hub, split_commit
 
@@ -34,7 +33,7 @@ Settings = dict[str, Any]  # how the package is told of one pool's workers
 def with_gpu_timings(name: str, model: Model) -> Model:
     """The model with what its pools' `gpu`, or `simulated.gpu`, implies. Keys that the spec sets are kept."""
     simulated, pools = model.simulated, model.pools.by_role()
-    if simulated.profile or not names_a_gpu(model):
+    if not names_a_gpu(model):
         return model
     keys = {role: f"pools.{role}.gpu" if pool.gpu else "simulated.gpu" for role, pool in pools.items()}
     place = f"models.{name}.{min(keys.values())}"
@@ -54,14 +53,9 @@ def with_gpu_timings(name: str, model: Model) -> Model:
         gpus = " and ".join(dict.fromkeys(gpu_of(model, pool).name for pool in pools.values()))
         fix = "Raise `gpus` if memory is short, or give your own timings as simulated.profile"
         raise InputError(f"{place}: no timings for {model.source} on {gpus}: {str(error)[:300]}. {fix}") from None
-    timed = {role.value: _timed(pool, pool.gpu or simulated.gpu, blocks[role]) for role, pool in pools.items()}
+    timed = {role.value: TimedPool.of(pool, pool.gpu or simulated.gpu, blocks[role]) for role, pool in pools.items()}
     found = simulated.model_copy(update={"gpu": None, "profile": profile})
     return model.model_copy(update={"simulated": found, "pools": model.pools.model_copy(update=timed)})
-
-
-def _timed(pool: Pool, gpu: str | None, blocks: int) -> TimedPool:
-    values: dict[str, Any] = vars(pool) | {"gpu": gpu, "kv_blocks_per_rank": blocks}
-    return TimedPool.model_construct(**values)
 
 
 def _system(place: str, model: Model, pool: Pool) -> Settings:
@@ -131,8 +125,8 @@ def _profile(source: str, config: Path, reading: Settings, writing: Settings, kv
     digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
     path = user_cache_path("trimtab", ensure_exists=True) / f"profile-{digest}.npz"
     if not path.exists():
-        reader, writer = (EngineHandle.compile(source, **settings) for settings in (reading, writing))
-        # The simulator takes each axis to be evenly spaced.
+        reader = EngineHandle.compile(source, **reading)
+        writer = reader if writing == reading else EngineHandle.compile(source, **writing)
         prompts, contexts = np.linspace(1, _MAX_PROMPT, 129), np.linspace(64, _MAX_PROMPT, 129)
         held = np.linspace(0, kv_tokens, 48)
 
@@ -142,7 +136,5 @@ def _profile(source: str, config: Path, reading: Settings, writing: Settings, kv
 
         prefill_ms = np.array([reader.predict_prefill_latency(1, round(tokens)) for tokens in prompts])
         steps_ms = np.array([[step_ms(tokens, context) for context in contexts] for tokens in held])
-        draft = path.with_name(f"{os.getpid()}-{path.name}")
-        save_profile(draft, prompts, prefill_ms, held, contexts, steps_ms)
-        draft.replace(path)
+        Profile(prompts, prefill_ms, held, contexts, steps_ms).save(path)
     return path

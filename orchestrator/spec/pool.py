@@ -21,8 +21,8 @@ class Pool(Section):
     initial: Annotated[Whole, Field(le=MAX_WORKERS)] | None = None
     """Workers at the start. `min` if absent."""
     gpu: GpuName | None = None
-    """The GPU type, such as `l40s`, `h100` or `b200`, or its memory, such as `40Gi`. It sizes the model and picks
-    the simulated timings. If absent, `simulated.gpu`, or else 80 GB is assumed."""
+    """The GPU type, such as `l40s`, `h100` or `b200`, or its memory, such as `40Gi`. It sizes the model, picks
+    the simulated timings and selects the nodes. If absent, `simulated.gpu`, or else 80 GB is assumed."""
     gpus: Count = 1
     """GPUs per worker, all on one node. Tensor parallelism is `gpus` / `dataParallel`."""
     data_parallel: Count = 1
@@ -58,6 +58,11 @@ class TimedPool(Pool):
     """A pool whose simulated GPUs have been looked up. No spec can state this."""
 
     kv_blocks_per_rank: int
+
+    @classmethod
+    def of(cls, pool: Pool, gpu: str | None, blocks: int) -> "TimedPool":
+        values: dict[str, Any] = vars(pool) | {"gpu": gpu, "kv_blocks_per_rank": blocks}
+        return cls.model_construct(**values)
 
 
 class Pools(Section):

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from orchestrator.control.api.client import ControlClient
-from orchestrator.spec.profile import save_profile
+from orchestrator.spec.profile import Profile
 from tests.support.client import ask, metric
 from tests.support.deployment import running
 from tests.support.load import errors, load
@@ -73,7 +73,7 @@ def test_behind_a_gateway_workers_frontends_and_models_come_and_go_and_no_reques
         edit({"new": model_section(engine=MOCK, pools={"aggregated": {}})}, router={"maxWaiting": 99})
         up.wait_until_answered("hello", model="new")
         up.wait_for(lambda: replaced(before) == {"frontend"})
-        save_profile(tmp_path / "bad.npz", *[np.array(["text"])] * 5)
+        Profile(*[np.array(["1"])] * 5).save(tmp_path / "bad.npz")  # text, which only Dynamo refuses
         edit(simulated={"profile": "bad.npz"})
         up.wait_for(lambda: "The old pools of m go on serving" in problems(up))
         assert replaced(before) == {"frontend"}

@@ -5,7 +5,7 @@ import socket
 import numpy as np
 import pytest
 
-from orchestrator.spec.profile import save_profile
+from orchestrator.spec.profile import Profile
 from tests.support.deployment import trimtab
 from tests.support.specs import offline_model, write_spec
 
@@ -41,7 +41,7 @@ def test_a_taken_port_is_named(tmp_path):
 
 
 def test_a_worker_that_cannot_start_shows_the_cause_from_its_log(tmp_path):
-    save_profile(tmp_path / "bad.npz", *[np.array(["text"])] * 5)
+    Profile(*[np.array(["1"])] * 5).save(tmp_path / "bad.npz")  # text, which only Dynamo refuses
     spec = write_spec(tmp_path, engine=MOCK, source=offline_model(tmp_path), simulated={"profile": "bad.npz"})
     run = trimtab("up", spec, "--port=0", f"--logs={tmp_path}")
     assert run.returncode == 1

@@ -5,13 +5,14 @@ import grpc
 import pytest
 import yaml
 
+from orchestrator.traffic.trace import read_trace
 from tests.support import gateway_checks as checks
 from tests.support.client import metric
 from tests.support.cluster.release import Release
 from tests.support.deployment import trimtab
 from tests.support.gateway_checks import KEYS, post
 from tests.support.jobs import batch_arguments, ids_in, write_rows
-from tests.support.load import errors, load
+from tests.support.load import errors, load, repeatedly
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 SECRET = "/api/v1/namespaces/default/secrets"
@@ -87,6 +88,13 @@ def test_usage_and_records_come_from_pods_and_outlive_the_controllers(release):
     release.wait_for(lambda: release.leader() not in (old, None, "") and answered() == 3)
     post(release.url("gateway"), "bob", model="other", max_tokens=4)
     release.wait_for(lambda: answered() == 7)
+
+
+def test_traffic_is_recorded_from_pods(release, tmp_path):
+    with repeatedly(lambda: post(release.url("gateway"), "alice", model="other", max_tokens=5), 0.5):
+        run = release.command("record", "--for=4s", "--model=other", "--out", tmp_path / "trace.jsonl")
+    assert run.returncode == 0, run.stderr
+    assert {request.output_tokens for request in read_trace(tmp_path / "trace.jsonl").requests} == {5}
 
 
 def test_a_stream_of_30_s_survives_new_weights_and_keys(release):

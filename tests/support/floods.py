@@ -41,7 +41,7 @@ def replayed(folder, shape, router, count):
     keys = {"source": "Qwen/Qwen3-8B", "pools": shape.pools, "router": router, "simulated": {"gpu": shape.gpu}}
     requests = flood(shape.rate, shape.tokens, count, random.Random(0), shape.shared_blocks)
     with replay_of(load_subject(write_spec(folder, **keys), None), requests, folder) as replay:
-        return replay.run()[0]
+        return replay.run().outcomes
 
 
 def prompts_per_s(outcomes):

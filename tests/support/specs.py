@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 
 from orchestrator.spec.load import load_spec
-from orchestrator.spec.profile import save_profile
+from orchestrator.spec.profile import Profile
 from orchestrator.worker.mock_tokenizer import write_tokenizer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,5 +60,5 @@ def linear_profile(folder, ms_per_prompt_token=0.25, step_ms=20, ms_per_kv_token
     """Made-up hardware whose step times grow in a straight line."""
     prompts, kv, contexts = np.linspace(0, 65_536, 9), np.linspace(0, 400_000, 9), np.array([1.0, 65_536])
     steps = np.repeat((step_ms + kv * ms_per_kv_token)[:, None], len(contexts), axis=1)
-    save_profile(folder / "profile.npz", prompts, step_ms + prompts * ms_per_prompt_token, kv, contexts, steps)
+    Profile(prompts, step_ms + prompts * ms_per_prompt_token, kv, contexts, steps).save(folder / "profile.npz")
     return str(folder / "profile.npz")

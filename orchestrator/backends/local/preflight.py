@@ -10,7 +10,6 @@ from orchestrator.pools import PoolKey
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Model, Spec
-from orchestrator.spec.profile import check_profile
 from orchestrator.spec.sizing import offload_tiers, worker_memory
 from orchestrator.spec.units import format_size
 
@@ -54,10 +53,7 @@ def _check_shared_memory(spec: Spec) -> None:
 
 
 def _check_files(name: str, model: Model, say: Callable[[str], None]) -> None:
-    if model.engine.kind is EngineKind.MOCK:
-        check_profile(name, model.simulated.profile)
-        return
-    if not (model.cache and (disk := model.cache.disk)):
+    if model.engine.kind is EngineKind.MOCK or not (model.cache and (disk := model.cache.disk)):
         return
     try:
         disk.path.mkdir(parents=True, exist_ok=True)

@@ -15,9 +15,9 @@ from orchestrator.backends.local.model_files import model_folder, with_local_par
 from orchestrator.backends.local.preflight import fit_to_host
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.spec.choices import EngineKind
-from orchestrator.spec.gpu_timings import with_gpu_timings
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Spec
+from orchestrator.spec.timings import with_timings
 
 _CONTROL_PORT_OFFSET, _METRICS_PORT_OFFSET = 1000, 1001
 
@@ -80,7 +80,7 @@ def make_ready(checked: CheckedSpec, host: Host, options: Options, say: Callable
     models = checked.spec.models
     for name, model in models.items():
         if model.engine.kind is EngineKind.MOCK:
-            models[name] = with_gpu_timings(name, model)
+            models[name] = with_timings(name, model)
     kinds = {model.engine.kind for model in models.values()}
     given = options.engine_python and given_python(options.engine_python)
     if EngineKind.GPU in kinds:

@@ -215,6 +215,60 @@ class RequestRecord(_message.Message):
     prefix_hashes: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, id: _Optional[str] = ..., time_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ..., variant: _Optional[str] = ..., route: _Optional[str] = ..., status: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., total_s: _Optional[float] = ..., gateway_s: _Optional[float] = ..., queue_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attains: bool = ..., prefill_worker: _Optional[str] = ..., decode_worker: _Optional[str] = ..., block_tokens: _Optional[int] = ..., prefix_hashes: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class TrafficRequest(_message.Message):
+    __slots__ = ("model", "cursor")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    cursor: str
+    def __init__(self, model: _Optional[str] = ..., cursor: _Optional[str] = ...) -> None: ...
+
+class Traffic(_message.Message):
+    __slots__ = ("requests", "cursor", "has_more", "has_gap", "time_s")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    HAS_GAP_FIELD_NUMBER: _ClassVar[int]
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[RequestRecord]
+    cursor: str
+    has_more: bool
+    has_gap: bool
+    time_s: float
+    def __init__(self, requests: _Optional[_Iterable[_Union[RequestRecord, _Mapping]]] = ..., cursor: _Optional[str] = ..., has_more: bool = ..., has_gap: bool = ..., time_s: _Optional[float] = ...) -> None: ...
+
+class TimingsRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class Timings(_message.Message):
+    __slots__ = ("reading", "decoding", "reading_kv_tokens", "decoding_kv_tokens", "startup_s")
+    READING_FIELD_NUMBER: _ClassVar[int]
+    DECODING_FIELD_NUMBER: _ClassVar[int]
+    READING_KV_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    DECODING_KV_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STARTUP_S_FIELD_NUMBER: _ClassVar[int]
+    reading: _containers.RepeatedCompositeFieldContainer[Step]
+    decoding: _containers.RepeatedCompositeFieldContainer[Step]
+    reading_kv_tokens: int
+    decoding_kv_tokens: int
+    startup_s: float
+    def __init__(self, reading: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., decoding: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., reading_kv_tokens: _Optional[int] = ..., decoding_kv_tokens: _Optional[int] = ..., startup_s: _Optional[float] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("duration_s", "prefill_tokens", "decode_requests", "kv_tokens")
+    DURATION_S_FIELD_NUMBER: _ClassVar[int]
+    PREFILL_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    DECODE_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    KV_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    duration_s: float
+    prefill_tokens: int
+    decode_requests: int
+    kv_tokens: int
+    def __init__(self, duration_s: _Optional[float] = ..., prefill_tokens: _Optional[int] = ..., decode_requests: _Optional[int] = ..., kv_tokens: _Optional[int] = ...) -> None: ...
+
 class ClientLoad(_message.Message):
     __slots__ = ("client", "tokens", "share")
     CLIENT_FIELD_NUMBER: _ClassVar[int]

@@ -86,6 +86,16 @@ class ControlStub(object):
                 request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Requests.FromString,
                 _registered_method=True)
+        self.GetTraffic = channel.unary_unary(
+                '/trimtab.v1.Control/GetTraffic',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.TrafficRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Traffic.FromString,
+                _registered_method=True)
+        self.GetTimings = channel.unary_unary(
+                '/trimtab.v1.Control/GetTimings',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.TimingsRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Timings.FromString,
+                _registered_method=True)
 
 
 class ControlServicer(object):
@@ -153,6 +163,18 @@ class ControlServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetTraffic(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTimings(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -205,6 +227,16 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.GetRequests,
                     request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.FromString,
                     response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Requests.SerializeToString,
+            ),
+            'GetTraffic': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTraffic,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.TrafficRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Traffic.SerializeToString,
+            ),
+            'GetTimings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTimings,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.TimingsRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Timings.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -479,6 +511,60 @@ class Control(object):
             '/trimtab.v1.Control/GetRequests',
             orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.SerializeToString,
             orchestrator_dot_control_dot_api_dot_control__pb2.Requests.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTraffic(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/GetTraffic',
+            orchestrator_dot_control_dot_api_dot_control__pb2.TrafficRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Traffic.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTimings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/GetTimings',
+            orchestrator_dot_control_dot_api_dot_control__pb2.TimingsRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Timings.FromString,
             options,
             channel_credentials,
             insecure,

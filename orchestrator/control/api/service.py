@@ -20,6 +20,7 @@ from orchestrator.control.verify.checks import findings
 from orchestrator.control.verify.evidence import gather_evidence
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import Role, Worker
+from orchestrator.scaling.observation import Step
 from orchestrator.signals.cache_hits import cache_hit_shares
 from orchestrator.signals.worker_names import worker_names
 from orchestrator.spec.goal import goal_of
@@ -150,6 +151,34 @@ class ControlService:
         oldest_s = trail.records[0].time_s if trail.records else None
         return messages.Requests(requests=[record_message(record, names) for record in found], oldest_s=oldest_s)
 
+    async def GetTraffic(self, request: messages.TrafficRequest, context: Any) -> messages.Traffic:
+        keeper = self._controller.bookkeeper
+        spec = keeper.accounts.spec or await context.abort(grpc.StatusCode.ABORTED, keeper.problem or _NO_BOOKS)
+        name, page = (
+            await _chosen(spec, request.model, context),
+            keeper.accounts.trail.after(request.cursor, _MAX_RECORDS),
+        )
+        variants = {name, *spec.shares().get(name, ())}
+        return messages.Traffic(
+            requests=[record_message(it, {}) for it in page.records if (it.variant or it.model) in variants],
+            cursor=page.cursor,
+            has_more=page.has_more,
+            has_gap=page.has_gap,
+            time_s=self._controller.clock.time(),
+        )
+
+    async def GetTimings(self, request: messages.TimingsRequest, context: Any) -> messages.Timings:
+        observed = self._controller.observed or await context.abort(grpc.StatusCode.ABORTED, "It is still starting")
+        name = await _chosen(observed.spec, request.model, context)
+        sample, pools = self._controller.steps[name], self._controller.observation.models[name].pools
+        return messages.Timings(
+            reading=map(_step_message, sample.reading),
+            decoding=map(_step_message, sample.decoding),
+            reading_kv_tokens=next(pool.kv_capacity_tokens for role, pool in pools.items() if role.prefills),
+            decoding_kv_tokens=next(pool.kv_capacity_tokens for role, pool in pools.items() if role.decodes),
+            startup_s=self._controller.startup_s(name),
+        )
+
     async def _command(
         self, change: Callable[[Overrides, ObservedState], Overrides], news: str, context: Any
     ) -> messages.Status:
@@ -165,6 +194,24 @@ def choose_model(spec: Spec, name: str) -> str:
     if name in spec.models or (not name and len(spec.models) == 1):
         return name or next(iter(spec.models))
     raise InputError(f"--model: name one of {', '.join(spec.models)}")
+
+
+async def _chosen(spec: Spec, name: str, context: Any) -> str:
+    """A model with variants is one model to its clients."""
+    try:
+        return choose_model(spec, name or (next(iter(names)) if len(names := spec.shares()) == 1 else ""))
+    except InputError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        raise
+
+
+def _step_message(step: Step) -> messages.Step:
+    sizes = {
+        "prefill_tokens": step.prefill_tokens,
+        "decode_requests": step.decode_requests,
+        "kv_tokens": step.kv_tokens,
+    }
+    return messages.Step(duration_s=step.duration_s, **sizes)
 
 
 def _roles(names: Iterable[str]) -> list[Role]:
