@@ -50,9 +50,14 @@ class RouterSettings:
         }
         return ["--router-conditional-disagg", f"--router-conditional-disagg-config={json.dumps(config)}"]
 
+    @property
+    def queue_lengths(self) -> tuple[int, ...]:
+        """Where the classes of its queue begin, in uncached prompt tokens. There are none without a queue."""
+        return _QUEUE_LENGTHS.get(self.queue, ()) if self.kv_aware else ()
+
     def queue_policy(self) -> str | None:
         """The text of a `--router-policy-config` file, which holds requests back while every worker is busy."""
-        if not self.kv_aware or not (lengths := _QUEUE_LENGTHS.get(self.queue)):
+        if not (lengths := self.queue_lengths):
             return None
         return json.dumps(
             queue.policy(lengths, self.most_waiting, self.priorities, beside_batch=self.beside_batch),

@@ -16,6 +16,7 @@ WITHOUT = {
     "nothing": Tuning(),
     "noise reach": Tuning(noise_reach=1e6),
     "silence": Tuning(silence=1e6),
+    "learned trend": Tuning(max_lead_gain=0),
     "queue distrust": Tuning(sorted_queue=math.inf),
     "held KV": Tuning(held_kv_weight=0),
     "corrections": Tuning(min_efficiency=1, itl_dead_band=math.inf),
@@ -41,7 +42,7 @@ def main(folder, mechanisms):
             subject, requests = load_subject(spec, None), read_trace(spec.with_suffix(".jsonl")).requests
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             replays[subject.name] = stack.enter_context(replay_of(subject, requests, scratch)), subject.goal
-        largest = max((replay for replay, _ in replays.values()), key=lambda it: it.requests_file.stat().st_size)
+        largest = max((replay for replay, _ in replays.values()), key=lambda it: it.requests.path.stat().st_size)
         cores = stack.enter_context(all_cores(largest))
         rows = {
             name: [cores.submit(run_autoscaled, *it, WITHOUT[name]) for it in replays.values()] for name in mechanisms

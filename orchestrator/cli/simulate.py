@@ -6,15 +6,26 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import Json, ModelChoice, Out, RateScale, SpecFile
+from orchestrator.cli.options import (
+    TRACE_FORMATS,
+    HashBlockSize,
+    Json,
+    ModelChoice,
+    Out,
+    RateScale,
+    SpecFile,
+    TimeUnitChoice,
+)
 
 
 def simulate(
     spec: SpecFile,
-    trace: Annotated[Path, typer.Option(metavar="FILE", help="Mooncake JSONL, or Azure or BurstGPT CSV.")],
+    trace: Annotated[Path, typer.Option(metavar="FILE", help=TRACE_FORMATS)],
     out: Out = Path("trimtab-simulate"),
     model: ModelChoice = None,
     rate_scale: RateScale = 1.0,
+    time_unit: TimeUnitChoice = None,
+    hash_block_size: HashBlockSize = None,
     start: Annotated[
         datetime | None,
         typer.Option(
@@ -26,15 +37,16 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Replay a trace under the autoscaler, in virtual time."""
-    from orchestrator.backends.replay.replay import USUAL_START, Autoscaler, replay_of
+    from orchestrator.backends.replay.autoscaler import USUAL_START, Autoscaler
+    from orchestrator.backends.replay.replay import replay_of
     from orchestrator.backends.replay.subject import load_subject
     from orchestrator.cli.outcome import publish
     from orchestrator.cli.terminal import progress_bar
+    from orchestrator.cli.traces import read_aloud
     from orchestrator.report.result import Run, make_folder
-    from orchestrator.traffic.trace import read_trace
 
     subject = load_subject(spec, model)
-    recorded = read_trace(trace, rate_scale)
+    recorded = read_aloud(trace, rate_scale, time_unit, hash_block_size, subject.name)
     start = start or (datetime.fromtimestamp(recorded.start_s, UTC) if recorded.start_s else USUAL_START)
     notes = subject.notes + recorded.notes()
     if subject.model.schedule:
@@ -45,7 +57,12 @@ def simulate(
         progress_bar(f"Replaying {len(recorded.requests):,} requests", recorded.requests[-1].due_s) as advance,
     ):
         autoscaler = Autoscaler(subject.goal, replay.cluster.sizes, advance, start.timestamp())
-        outcomes, gpu_hours = replay.run(autoscaler)
-    run = Run("simulated", subject.targets, outcomes, gpu_hours, autoscaler.history, notes)
-    extra = {"router": replay.cluster.router, "trace": {"rate_scale": rate_scale, **recorded.irregular}}
+        replayed = replay.run(autoscaler)
+    run = Run(
+        "simulated", subject.targets, replayed.outcomes, replayed.gpu_hours, autoscaler.history, notes, replayed.cost
+    )
+    extra = {
+        "router": replay.cluster.router,
+        "trace": {"rate_scale": rate_scale, **recorded.facts(), **recorded.irregular},
+    }
     publish(run, f"{subject.name} under {trace.name}", out, as_json=as_json, **extra)

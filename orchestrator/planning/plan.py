@@ -1,105 +1,140 @@
-"""Compares the ways to serve one trace: a fixed split, fixed aggregated workers, and the autoscaler."""
+"""The cheapest way to serve one trace: split or aggregated, fixed or autoscaled, and on which GPUs."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from orchestrator.backends.replay.replay import Replay
-from orchestrator.backends.replay.subject import Subject
-from orchestrator.launch.simulated import ranks_of, simulated_engine
-from orchestrator.planning.search import cheapest_split, smallest, typical_sizes
-from orchestrator.planning.trials import FixedTrials, Trial, all_cores, run_autoscaled, run_trial
+from orchestrator.backends.replay.replay import Replay, replays_of
+from orchestrator.errors import InputError
+from orchestrator.launch.simulated import ranks_of
+from orchestrator.planning.arithmetic import Arithmetic
+from orchestrator.planning.candidates import Candidate, RuledOut, ranked
+from orchestrator.planning.contest import Contest, cheapest, outlay_of
+from orchestrator.planning.designs import SPLIT, WHOLE, Design, Designer
+from orchestrator.planning.trials import Trial, all_cores, run_trial
 from orchestrator.pools import Role
-from orchestrator.scaling.goal import Bounds
-from orchestrator.spec.model import Cache, Pool, Pools
 from orchestrator.spec.units import format_size
+from orchestrator.traffic.trace import Trace
 
+KINDS = ("fixed split", "fixed aggregated", "autoscaled split", "autoscaled aggregated")
 _TRIAL_RAM_TIER = 4  # times the engine's own cache
+_LOOSER = {"ttft": 2, "itl": 1.5}
+_MAX_CHALLENGERS, _MAX_LOOSER_CHALLENGERS, _TRIES_FOR_EACH = 16, 4, 2
+_OTHER_LAYOUT = "the profile times prompts on workers of another size"
+
+
+@dataclass(frozen=True)
+class Loosening:
+    target: str
+    seconds: float
+    cheapest: Candidate | None  # if one is cheaper than the plan's
 
 
 @dataclass(frozen=True)
 class Plan:
-    split: Trial | None
-    aggregated: Trial | None
-    autoscaled: Trial
-    splits_tried: list[Trial]
-    aggregated_tried: list[Trial]
-    changes: dict[str, Trial]  # the cheapest split, with one thing changed
-
-    def options(self) -> dict[str, Trial | None]:
-        return {"fixed split": self.split, "fixed aggregated": self.aggregated, "autoscaled": self.autoscaled}
+    designer: Designer
+    candidates: list[Candidate]
+    ruled_out: list[RuledOut]
+    changes: dict[str, Trial]  # the cheapest fixed split, with one thing changed
+    looser: list[Loosening]
+    router: object
 
     @property
-    def winner(self) -> str | None:
-        costs = {name: trial.gpu_hours for name, trial in self.options().items() if trial and trial.holds}
-        return min(costs, key=costs.__getitem__, default=None)
+    def winner(self) -> Candidate | None:
+        return cheapest(self.candidates)
+
+    def of_kind(self, kind: str) -> Candidate | None:
+        return _foremost([candidate for candidate in self.candidates if candidate.kind == kind])
+
+    def on_gpu(self, gpu: str) -> Candidate | None:
+        return _foremost(_only_on(gpu, self.candidates))
 
 
-def make_plan(subject: Subject, replay: Replay, *, shares_prefixes: bool, report: Callable[[Trial], None]) -> Plan:
-    split, whole = _both_forms(subject)
-    with all_cores(replay) as cores, ThreadPoolExecutor(1) as aside:
-        autoscaling = cores.submit(run_autoscaled, replay, subject.goal)
-        splits = FixedTrials(_on(replay, split), subject.targets, cores, report)
-        wholes = FixedTrials(_on(replay, whole), subject.targets, cores, report)
-        workers = sum(replay.cluster.sizes.values())
-        bounds = _bounds(whole)[Role.AGGREGATED]
-        count = aside.submit(smallest, lambda size: wholes({Role.AGGREGATED: size}).holds, workers, bounds)
-        autoscaled, history = autoscaling.result()
-        typical = typical_sizes(history)
-        guess = {role: typical.get(role) or -(-sum(typical.values()) // 2) for role in _bounds(split)}
-        best = cheapest_split(splits, guess, _bounds(split))
-        if best and _gpus(split, best.pools) > (subject.goal.gpu_budget or float("inf")):
-            best = None
-        variations = _variations(split, _on(replay, split), best.pools, shares_prefixes) if best else {}
-        changes = {name: cores.submit(run_trial, other, subject.targets) for name, other in variations.items()}
-        aggregated = wholes({Role.AGGREGATED: size}) if (size := count.result()) else None
-        results = {name: future.result() for name, future in changes.items()}
-        return Plan(best, aggregated, autoscaled, splits.done, wholes.done, results)
+def make_plan(designer: Designer, trace: Trace, folder: Path, report: Callable[[Candidate, Trial], None]) -> Plan:
+    arithmetic = Arithmetic(trace) if designer.prices else None
+    candidates, ruled_out = ranked(designer, arithmetic) if arithmetic else (_in_both_forms(designer), [])
+    with replays_of(trace.requests, folder) as replays:
+        first = replays.of(designer.base)
+        with all_cores(first) as cores:
+            contest = Contest(designer, replays, cores, max(trace.requests[-1].due_s, 1) / 3600, report)
+            (_search_hardware if arithmetic else _search_sizes)(contest, candidates)
+            split = cheapest(candidate for candidate in candidates if candidate.kind == "fixed split")
+            variations = _variations(contest, split, trace.shares_prefixes()) if split else {}
+            changes = {name: cores.submit(run_trial, it, designer.base.targets) for name, it in variations.items()}
+            with ThreadPoolExecutor(len(_LOOSER)) as threads:
+                looser = list(threads.map(lambda key: _loosened(contest, candidates, arithmetic, key), _LOOSER))
+            results = {name: future.result() for name, future in changes.items()}
+    return Plan(designer, candidates, ruled_out, results, looser, first.cluster.router)
 
 
-def _both_forms(subject: Subject) -> tuple[Subject, Subject]:
-    pools = subject.stated.pools.by_role()
-    if whole := pools.get(Role.AGGREGATED):
-        half = _like(whole, whole.max)
-        return subject.changed(pools=Pools(prefill=half, decode=half)), subject
-    together = _like(pools[Role.DECODE], sum(pool.max for pool in pools.values()))
-    return subject, subject.changed(pools=Pools(aggregated=together))
+def _in_both_forms(designer: Designer) -> list[Candidate]:
+    candidates = [Candidate(Design(roles), is_scaled) for is_scaled in (True, False) for roles in (SPLIT, WHOLE)]
+    stated = designer.spec(designer.own)["models"][designer.base.name].get("simulated") or {}
+    if stated.get("profile") and len({str(pool.layout) for pool in designer.base.model.pools.by_role().values()}) > 1:
+        for candidate in candidates[1::2]:
+            candidate.obstacle = _OTHER_LAYOUT
+    return candidates
 
 
-def _like(pool: Pool, max_workers: int) -> Pool:
-    return pool.model_copy(update={"min": 1, "max": max_workers, "initial": None})
+def _search_sizes(contest: Contest, candidates: list[Candidate]) -> None:
+    def search(autoscaled: Candidate, fixed: Candidate) -> None:
+        contest.enter(autoscaled)
+        contest.search_in_full(fixed, {role: round(need) for role, need in autoscaled.needs.items()})
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(search, candidates[:2], candidates[2:]))
 
 
-def _on(replay: Replay, subject: Subject) -> Replay:
-    engines = {role: simulated_engine(subject.model, role, subject.shape) for role in subject.model.pools.by_role()}
-    return replace(replay, model=subject.model, cluster=replace(replay.cluster, engines=engines))
+def _search_hardware(contest: Contest, candidates: list[Candidate]) -> None:
+    """Each kind and each GPU type gets a replayed figure, even if it cannot win."""
+    groups = [[candidate for candidate in candidates if candidate.kind == kind] for kind in KINDS]
+    groups += [_only_on(gpu, candidates) for gpu in contest.designer.prices]
+    with ThreadPoolExecutor(len(groups)) as threads:
+        for _ in range(_TRIES_FOR_EACH):
+            open_ones = (
+                [it for it in group if not (it.trials or it.obstacle)] for group in groups if not cheapest(group)
+            )
+            list(threads.map(contest.enter, {group[0] for group in open_ones if group}))
+    contest.challenge(candidates, math.inf, _MAX_CHALLENGERS)
 
 
-def _bounds(subject: Subject) -> dict[Role, Bounds]:
-    budget = subject.goal.gpu_budget
-    return {
-        role: Bounds(floor, max(min(pool.max, budget // pool.gpus), floor) if budget else pool.max, pool.gpus)
-        for role, pool in subject.model.pools.by_role().items()
-        for floor in [max(pool.min, 1)]
-    }
+def _loosened(contest: Contest, strict: list[Candidate], arithmetic: Arithmetic | None, target: str) -> Loosening:
+    targets, winner = contest.designer.base.model.targets, cheapest(strict)
+    seconds = getattr(targets, target) * _LOOSER[target]
+    designer = contest.designer.changed(targets=targets.model_dump() | {target: seconds})
+    if arithmetic:
+        candidates = ranked(designer, arithmetic)[0]
+    else:
+        candidates = [replace(it, trials=[]) for it in strict if not winner or it.design == winner.design]
+    ceiling = 0.98 * outlay_of(winner)  # replays differ by about that much
+    replace(contest, designer=designer, report=lambda *_: None).challenge(candidates, ceiling, _MAX_LOOSER_CHALLENGERS)
+    best = cheapest(candidates)
+    return Loosening(target, seconds, best if outlay_of(best) < ceiling else None)
 
 
-def _gpus(subject: Subject, sizes: Mapping[Role, int]) -> int:
-    return sum(sizes[role] * pool.gpus for role, pool in subject.model.pools.by_role().items())
-
-
-def _variations(
-    subject: Subject, replay: Replay, sizes: Mapping[Role, int], shares_prefixes: bool
-) -> dict[str, Replay]:
-    replay = replace(replay, cluster=replace(replay.cluster, sizes=sizes))
+def _variations(contest: Contest, split: Candidate, shares_prefixes: bool) -> dict[str, Replay]:
+    assert split.best
+    replay = contest.replay(split, sizes := split.best.pools)
     is_kv = replay.cluster.router is not None
     routing = "split, round-robin" if is_kv else "split, KV routing"
     variations = {routing: replace(replay, cluster=replace(replay.cluster, router=None if is_kv else {}))}
-    if subject.model.cache and shares_prefixes:
-        variations["split, no RAM tier"] = _on(replay, subject.changed(cache=None))
-    elif shares_prefixes:
+    if shares_prefixes:
         engine = replay.cluster.engines[Role.PREFILL]
         tokens = ranks_of(engine) * engine["num_gpu_blocks"] * engine["block_size"]
         size = _TRIAL_RAM_TIER * tokens * engine["kv_transfer_bytes_per_token"]
-        variations[f"split, {format_size(size)} RAM tier"] = _on(replay, subject.changed(cache=Cache(cpu=size)))
+        name, cache = ("no", None) if replay.model.cache else (format_size(size), {"cpu": size})
+        with suppress(InputError):  # a model that can have no tier, or a pool whose `memory` is too small for it
+            other = replace(contest, designer=contest.designer.changed(cache=cache))
+            variations[f"split, {name} RAM tier"] = other.replay(split, sizes)
     return variations
+
+
+def _only_on(gpu: str, candidates: list[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if {layout.gpu for layout in candidate.design.layouts} == {gpu}]
+
+
+def _foremost(candidates: list[Candidate]) -> Candidate | None:
+    return cheapest(candidates) or next((it for it in candidates if it.trials), candidates[0] if candidates else None)

@@ -13,6 +13,7 @@ from orchestrator.timeline import History
 
 Try = Callable[[Mapping[Role, int]], Trial]
 _AMPLE = 1.5
+_LEAST_COVER, _GROWTH, _WORTH_TRYING, _MAX_FAILURES = 0.7, 1.15, 0.985, 4
 
 
 def typical_sizes(history: History) -> dict[Role, int]:
@@ -47,7 +48,42 @@ def smallest(holds: Callable[[int], bool], guess: int, bounds: Bounds) -> int | 
     return passes if passes <= bounds.most else None
 
 
-def cheapest_split(attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role, Bounds]) -> Trial | None:
+def cheaper_than(
+    ceiling: float,
+    attempt: Try,
+    needs: Mapping[Role, float],
+    bounds: Mapping[Role, Bounds],
+    costs: Mapping[Role, float],
+    gpu_budget: float,
+) -> None:
+    """For rough `needs`: tries the sizes below the ceiling that cover them best, and lowers it whenever one holds."""
+
+    def total(cell: Mapping[Role, int], each: Mapping[Role, float]) -> float:
+        return sum(size * each[role] for role, size in cell.items())
+
+    def cover(cell: Mapping[Role, int]) -> float:
+        return min(size / needs[role] for role, size in cell.items())
+
+    axes = (
+        {bounds[role].clamp(size) for size in range(int(need * _LEAST_COVER), int(2 * need) + 3, 1 + int(need / 40))}
+        for role, need in needs.items()
+    )
+    gpus = {role: pool.gpus for role, pool in bounds.items()}
+    cells = [dict(zip(needs, sizes, strict=True)) for sizes in itertools.product(*axes)]
+    cells = [cell for cell in cells if cover(cell) >= _LEAST_COVER and total(cell, gpus) <= gpu_budget]
+    aim, failures = 1.0, 0
+    while failures < _MAX_FAILURES and (cells := [cell for cell in cells if total(cell, costs) < ceiling]):
+        tried = max(cells, key=lambda cell: (min(cover(cell), aim), -total(cell, costs)))
+        if attempt(tried).holds:
+            ceiling = total(tried, costs) * _WORTH_TRYING
+        else:
+            cells = [cell for cell in cells if any(size > tried[role] for role, size in cell.items())]
+            aim, failures = max(aim, cover(tried) * _GROWTH), failures + 1
+
+
+def cheapest_split(
+    attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role, Bounds], costs: Mapping[Role, float] | None = None
+) -> Trial | None:
     """Finds each pool's least size while the others are ample, then walks up from there in order of cost."""
 
     def holds_with(others: Mapping[Role, int], role: Role, size: int) -> bool:
@@ -56,8 +92,8 @@ def cheapest_split(attempt: Try, guess: Mapping[Role, int], bounds: Mapping[Role
     def min_beside(others: Mapping[Role, int], role: Role) -> int | None:
         return smallest(partial(holds_with, others, role), guess[role], bounds[role])
 
-    def cost(sizes: Mapping[Role, int]) -> int:
-        return sum(size * bounds[role].gpus for role, size in sizes.items())
+    def cost(sizes: Mapping[Role, int]) -> float:
+        return sum(size * (costs[role] if costs else bounds[role].gpus) for role, size in sizes.items())
 
     ample = {role: min(math.ceil(guess[role] * _AMPLE) + 1, bounds[role].most) for role in bounds}
     with ThreadPoolExecutor(8) as threads:

@@ -11,13 +11,15 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from orchestrator.backends.replay.replay import Autoscaler, Replay
+from orchestrator.backends.replay.autoscaler import Autoscaler
+from orchestrator.backends.replay.replay import Replay
 from orchestrator.backends.replay.simulator import Controller
+from orchestrator.cost import Cost
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
 from orchestrator.scaling.tuning import Tuning
 from orchestrator.timeline import History
-from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
+from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms, token_totals
 
 _MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80
 
@@ -35,16 +37,24 @@ class Trial:
     failed: int
     gpus: Mapping[Role, int]  # per worker
     layouts: Mapping[Role, Mapping[str, object]] = field(default_factory=dict)  # a worker's GPUs, in the spec's keys
+    tokens: Mapping[str, int] = field(default_factory=dict)
+    cost: Cost | None = None
+
+    @property
+    def outlay(self) -> float:
+        """What trials are compared by."""
+        return self.cost.per_hour if self.cost else self.gpu_hours
 
 
 def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | None = None) -> Trial:
-    outcomes, gpu_hours = replay.run(controller)
+    replayed = replay.run(controller)
+    outcomes = replayed.outcomes
     ttfts = [outcome.ttft_s for outcome in outcomes]
     return Trial(
         replay.cluster.sizes,
         attainment(outcomes, targets) or 0,
         holds(outcomes, targets),
-        gpu_hours,
+        replayed.gpu_hours,
         percentile_ms(ttfts, 99),
         percentile_ms(ttfts, 100),
         cached_share(outcomes) or 0,
@@ -52,6 +62,8 @@ def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | 
         sum(bool(outcome.error) for outcome in outcomes),
         {role: pool.gpus for role, pool in replay.model.pools.by_role().items()},
         {role: pool.layout for role, pool in replay.model.pools.by_role().items()},
+        token_totals(outcomes),
+        replayed.cost,
     )
 
 
@@ -63,7 +75,7 @@ def run_autoscaled(replay: Replay, goal: Goal, tuning: Tuning | None = None) -> 
 
 @contextmanager
 def all_cores(replay: Replay) -> Iterator[ProcessPoolExecutor]:
-    memory = _MEMORY_PER_RUN + _MEMORY_PER_TRACE_BYTE * replay.requests_file.stat().st_size
+    memory = _MEMORY_PER_RUN + _MEMORY_PER_TRACE_BYTE * replay.requests.path.stat().st_size
     count = max(min(len(os.sched_getaffinity(0)), psutil.virtual_memory().available // memory), 1)
     # The simulator does not return to Python to be interrupted, so Ctrl-C must end a worker outright.
     context, as_by_default = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_DFL)
@@ -80,7 +92,6 @@ class FixedTrials:
     def __init__(
         self, replay: Replay, targets: LatencyTargets, cores: ProcessPoolExecutor, report: Callable[[Trial], None]
     ) -> None:
-        self.done: list[Trial] = []
         self._replay, self._targets, self._cores, self._report = replay, targets, cores, report
         self._started: dict[tuple[int, ...], Future[Trial]] = {}
         self._lock = threading.Lock()
@@ -93,6 +104,5 @@ class FixedTrials:
                 self._started[key] = self._cores.submit(run_trial, replay, self._targets)
         trial = self._started[key].result()
         if is_new:
-            self.done.append(trial)
             self._report(trial)
         return trial

@@ -3,15 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cost import Cost
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.timeline import History
 from orchestrator.traffic.request import Outcome
-from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms
+from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms, token_totals
 
 FORMAT = 1
 
@@ -24,6 +25,7 @@ class Run:
     gpu_hours: float | None
     history: History
     notes: Sequence[str] = ()
+    cost: Cost | None = None
 
 
 def summarize(run: Run) -> dict[str, Any]:
@@ -48,6 +50,8 @@ def summarize(run: Run) -> dict[str, Any]:
         "itl_p99_ms": percentile_ms(itls, 99),
         "cached_share": cached_share(outcomes),
         "gpu_hours": run.gpu_hours,
+        "tokens": token_totals(outcomes),
+        "cost": run.cost and asdict(run.cost),
         "timeline": [
             {
                 "time_s": round(change.time_s, 3),

@@ -28,6 +28,17 @@ def percent(share: float) -> str:
     return f"{int(share * 1000 + 1e-9) / 10:g}%"
 
 
+def money(amount: float | None) -> str:
+    return "-" if amount is None else f"{amount:,.{0 if amount >= 1000 else 2 if amount >= 0.1 else 4}f}"
+
+
+def cost_in_words(cost: Mapping[str, Any]) -> str:
+    hour, month, tokens, output = (
+        money(cost[f"per_{unit}"]) for unit in ("hour", "month", "million_tokens", "million_output_tokens")
+    )
+    return f"{hour} an hour, {month} a month, {tokens} a million tokens ({output} a million of answers alone)"
+
+
 def verdict(result: Mapping[str, Any]) -> str:
     if result["attainment"] is None:
         return "No request was answered."
@@ -55,6 +66,8 @@ def figures(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "highest rate", f"{result['max_rate']:.3g} requests a second" if result["max_rate"] else "none holds"
     if result["cached_share"] is not None:
         yield "cached", f"{percent(result['cached_share'])} of prompt tokens"
+    if result.get("cost"):
+        yield "cost", cost_in_words(result["cost"])
     for role in result["timeline"][0]["desired"] if result["timeline"] else ():
         sizes = [change["desired"][role] for change in result["timeline"]]
         yield f"{role} workers", f"{sizes[0]} at first, {max(sizes)} at most, {sizes[-1]} at the end"

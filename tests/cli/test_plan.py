@@ -1,9 +1,12 @@
 import json
+import math
+from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 
-from orchestrator.planning.search import cheapest_split
+from orchestrator.planning.search import cheaper_than, cheapest_split
 from orchestrator.planning.trials import Trial
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Bounds
@@ -28,6 +31,19 @@ def test_the_search_finds_the_cheapest_cell_without_trying_them_all(guess):
     assert best.pools == {P: 12, D: 5} and len(tried) < 32
 
 
+@pytest.mark.parametrize("needs", [(9, 4), (12, 5), (14.5, 6.2)])
+def test_rough_needs_lead_to_the_cheapest_cell_in_a_few_tries(needs):
+    tried = []
+
+    def attempt(sizes):
+        tried.append(Trial(sizes, 0, sizes[P] >= 12 and sizes[D] >= 5, 0, 0, 0, 0, 0, 0, {}))
+        return tried[-1]
+
+    bounds = dict.fromkeys((P, D), Bounds(1, 48))
+    cheaper_than(math.inf, attempt, dict(zip((P, D), needs, strict=True)), bounds, {P: 1, D: 3}, math.inf)
+    assert [trial.pools for trial in tried if trial.holds][-1] == {P: 12, D: 5} and len(tried) <= 10
+
+
 def plan(folder, *arguments, **keys):
     simulated = {"profile": linear_profile(folder, 0.1, 20, 0.0003), "kvBlocks": 598}
     spec = write_spec(folder, source=offline_model(folder), simulated=simulated, **keys)
@@ -36,21 +52,25 @@ def plan(folder, *arguments, **keys):
     return run.stdout, json.loads((folder / "result.json").read_text())
 
 
-def test_plan_compares_three_ways_and_prints_lines_that_can_be_pasted(tmp_path):
+def test_plan_compares_four_ways_and_prints_lines_that_can_be_pasted(tmp_path):
     text, result = plan(tmp_path)
     options = {"fixed split": "best", "fixed aggregated": "aggregated", "autoscaled": "autoscaled"}
     costs = {name: result[key]["gpu_hours"] for name, key in options.items() if result[key]["holds"]}
     assert result["winner"] == min(costs, key=costs.get) and text.lower().startswith(result["winner"])
+    assert result["autoscaled_aggregated"]["pools"].keys() == {"aggregated"} and result["cost"] is None
     splits = [trial for trial in result["trials"] if "prefill" in trial["pools"]]
     assert not any(t["holds"] for t in splits if sum(t["pools"].values()) < sum(result["best"]["pools"].values()))
     pasted = yaml.safe_load(text[text.index("pools:") : text.index("See ")])["pools"]
-    assert {role: pool["max"] for role, pool in pasted.items()} == result[options[result["winner"]]]["pools"]
+    fixed = result["aggregated" if result["winner"] == "fixed aggregated" else "best"]
+    assert {role: pool["max"] for role, pool in pasted.items()} == fixed["pools"]
     assert "Frontier" in (tmp_path / "report.html").read_text()
+    assert "pools" not in (tmp_path / "spec.yaml").read_text() and result["spec"].endswith("planned-spec.yaml")
 
 
 def test_plan_says_so_when_nothing_holds(tmp_path):
-    text, result = plan(tmp_path, pools={"prefill": {"max": 1}, "decode": {"max": 1}})
-    assert text.startswith("Nothing holds") and result["best"] is None
+    text, result = plan(tmp_path, pools={"prefill": {"max": 1}, "decode": {"max": 1}}, router={"maxWaiting": 8})
+    assert text.startswith("Nothing holds") and result["best"] is None and result["spec"] is None
+    assert result["failed"] > 100  # which the full queue refused
 
 
 def test_every_form_that_plan_tries_keeps_the_workers_ranks(tmp_path):
@@ -58,3 +78,49 @@ def test_every_form_that_plan_tries_keeps_the_workers_ranks(tmp_path):
     _, result = plan(tmp_path, pools={"aggregated": layout | {"max": 3}}, targets={"ttft": "3s", "itl": "100ms"})
     assert result["best"]["pools"]["prefill"] == 1  # one rank alone reads 2.4 of the 6 prompts a second
     assert result["best"]["layouts"] == {"prefill": layout, "decode": layout}
+
+
+def replayed(spec, trace, folder):
+    return json.loads(trimtab("simulate", spec, "--trace", trace, "--out", folder, "--json").stdout)
+
+
+@pytest.fixture
+def trace(tmp_path):
+    (tmp_path / "trace.csv").write_text("".join(Path("examples/trace.csv").read_text().splitlines(True)[:400]))
+    return tmp_path / "trace.csv"
+
+
+def test_the_hardware_that_it_finds_is_priced_explained_and_replays_as_its_spec(tmp_path, trace):
+    (tmp_path / "chat.jinja").write_text("{{ messages }}")
+    keys = {"simulated": {"gpu": "l40s"}, "chatTemplate": "chat.jinja"}  # on which it does not fit
+    spec = write_spec(tmp_path, {"prices": {"H100": 3.2}}, source="Qwen/Qwen3-32B", **keys)
+    run = trimtab("plan", spec, "--trace", trace, "--gpu=L40S=1,10", "--gpu=h100", "--out", tmp_path / "out")
+    assert run.returncode == 0 and "399 requests over" in run.stderr.splitlines()[0], run.stderr
+    result = json.loads((tmp_path / "out/result.json").read_text())
+    cost, tokens = result["cost"], result["tokens"]
+    assert cost["per_month"] == pytest.approx(730 * cost["per_hour"])
+    assert cost["per_million_tokens"] * (tokens["input"] + tokens["output"]) / 1e6 == pytest.approx(cost["total"])
+    assert all(cost["per_hour"] <= trial["cost"]["per_hour"] for trial in result["trials"] if trial["holds"])
+    assert "do not fit on 1 l40s GPU" in run.stdout and "even on an idle worker" in run.stdout
+    assert len(result["losers"]) > 20 and len(result["looser"]) == 2 and "target of 4,000 ms would" in run.stdout
+
+    assert trimtab("check", tmp_path / "out/spec.yaml").returncode == 0
+    assert "NVIDIA-H100-80GB-HBM3" in trimtab("render", tmp_path / "out/spec.yaml").stdout
+    schema = json.loads(Path("helm/trimtab/values.schema.json").read_text())
+    jsonschema.validate(yaml.safe_load((tmp_path / "out/spec.yaml").read_text()), schema)
+    again = replayed(tmp_path / "out/spec.yaml", trace, tmp_path)
+    assert again["cost"]["per_hour"] == pytest.approx(cost["per_hour"], rel=0.05) and again["tokens"] == tokens
+
+
+def test_the_aggregated_row_has_the_speed_of_its_own_gpus(tmp_path, trace):
+    keys = {"source": "Qwen/Qwen3-8B", "simulated": {"gpu": "h100"}}
+    spec = write_spec(tmp_path, pools={"prefill": {"gpus": 4}, "decode": {"gpus": 1}}, **keys)
+    row = json.loads(trimtab("plan", spec, "--trace", trace, "--out", tmp_path / "out", "--json").stdout)["aggregated"]
+    again = replayed(write_spec(tmp_path, pools=row["spec_pools"], **keys), trace, tmp_path)
+    assert again["ttft_p99_ms"] == pytest.approx(row["ttft_p99_ms"], rel=0.1)
+
+
+@pytest.mark.parametrize("gpu", ["h100", "h100=free", "h100=0", "h100=1,100", "l4=1", "tpu=2"])
+def test_a_gpu_needs_timings_and_a_price(tmp_path, gpu):
+    run = trimtab("plan", write_spec(tmp_path), "--rate=1", f"--gpu={gpu}", "--out", tmp_path)
+    assert run.returncode == 2 and run.stderr.startswith("--gpu: ")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,14 +30,22 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Replayed:
+class RequestsFile:
+    path: Path
+    block_tokens: int
+
+
+@dataclass(frozen=True)
+class Simulated:
     outcomes: list[Outcome]
+    waits_s: list[float]  # of each, in the router's queue before its prompt was read
     worker_seconds: dict[Role, float]  # starting and draining workers included
+    duration_s: float
 
 
-def write_requests(requests: Iterable[Request], path: Path) -> None:
+def write_requests(requests: Iterable[Request], path: Path) -> RequestsFile:
     """The simulator wants an id for every block, and small ones."""
-    fresh = itertools.count()
+    fresh, block_tokens = itertools.count(), TRACE_BLOCK_TOKENS
     known: dict[int, int] = {}
     with path.open("wb") as file:
         for request in requests:
@@ -48,9 +57,24 @@ def write_requests(requests: Iterable[Request], path: Path) -> None:
                 "hash_ids": [*ids, *itertools.islice(fresh, request.blocks - len(ids))],
             }
             file.write(msgspec.json.encode(row) + b"\n")
+            block_tokens = request.block_tokens
+    return RequestsFile(path, block_tokens)
 
 
-def run_simulator(requests_file: Path, cluster: Cluster, controller: Controller | None = None) -> Replayed:
+def write_without(requests: RequestsFile, left_out: Iterable[Outcome], path: Path) -> RequestsFile:
+    # The simulator counts from its first request, and its outcomes name no row.
+    counts, first_ms = Counter((round(one.due_s * 1e6), one.input_tokens) for one in left_out), None
+    with requests.path.open("rb") as lines, path.open("wb") as file:
+        for line in lines:
+            row = msgspec.json.decode(line)
+            first_ms = row["timestamp"] if first_ms is None else first_ms
+            counts[key := (round((row["timestamp"] - first_ms) * 1000), row["input_length"])] -= 1
+            if counts[key] < 0:
+                file.write(line)
+    return RequestsFile(path, requests.block_tokens)
+
+
+def run_simulator(requests: RequestsFile, cluster: Cluster, controller: Controller | None = None) -> Simulated:
     """Without a controller, the pools keep their sizes."""
     os.environ.setdefault("DYN_LOG", "error")  # read at import
     from dynamo import _core
@@ -72,8 +96,8 @@ def run_simulator(requests_file: Path, cluster: Cluster, controller: Controller 
         }
     try:
         result = _core.run_mocker_trace_replay(
-            [requests_file],
-            trace_block_size=TRACE_BLOCK_TOKENS,
+            [requests.path],
+            trace_block_size=requests.block_tokens,
             capture_per_request=True,
             capture_planner_details=False,
             **arguments,
@@ -81,7 +105,11 @@ def run_simulator(requests_file: Path, cluster: Cluster, controller: Controller 
     except Exception as error:  # it raises nothing more particular
         raise TrimtabError(f"Dynamo's simulator failed: {error}") from error
     seconds = {role: float(result.summary[f"{_side(role)}_worker_seconds"]) for role in cluster.engines}
-    return Replayed([_outcome(row) for row in result.per_request or ()], seconds)
+    rows = result.per_request or ()
+    waits_s = [
+        (row["routing_history"][0]["queue_wait_ms"] or 0) / 1000 if row["routing_history"] else 0 for row in rows
+    ]
+    return Simulated(list(map(_outcome, rows)), waits_s, seconds, result.summary["duration_ms"] / 1000)
 
 
 def _side(role: Role) -> str:

@@ -1,19 +1,25 @@
 """The one model of a spec that a replay is about."""
 
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
 from orchestrator.spec.choices import EngineKind, LocalPrefill
+from orchestrator.spec.document import Document
 from orchestrator.spec.footprint import gpu_of, names_a_gpu
 from orchestrator.spec.goal import goal_of
-from orchestrator.spec.gpu_timings import with_gpu_timings
 from orchestrator.spec.gpus import ASSUMED_GPU
-from orchestrator.spec.load import load_spec
-from orchestrator.spec.model import Model
-from orchestrator.spec.profile import check_profile
+from orchestrator.spec.load import check_document, read_document
+from orchestrator.spec.model import Engine, Model
+from orchestrator.spec.pool import TimedPool
 from orchestrator.spec.shape import ModelShape
+from orchestrator.spec.timings import with_timings
 
 _USUAL_STARTUP_S = 90.0
 
@@ -21,15 +27,13 @@ _USUAL_STARTUP_S = 90.0
 @dataclass(frozen=True)
 class Subject:
     name: str
-    model: Model
+    model: Model  # with its timings
     shape: ModelShape | None
     goal: Goal
     notes: list[str]
-    stated: Model  # before its GPUs' timings were looked up
-
-    def changed(self, **keys: object) -> "Subject":
-        stated = self.stated.model_copy(update=keys)
-        return replace(self, model=with_gpu_timings(self.name, stated), stated=stated)
+    prices: Mapping[Role, float] | None  # per GPU-hour, if every pool has one
+    document: Document  # the whole spec, as it was written
+    folder: Path  # beside which its paths lie
 
     @property
     def targets(self) -> LatencyTargets:
@@ -41,23 +45,40 @@ class Subject:
 
 
 def load_subject(path: Path, name: str | None) -> Subject:
-    checked = load_spec(path, EngineKind.MOCK)
+    return subject_of(read_document(path), path.absolute().parent, name)
+
+
+def subject_of(document: Document, folder: Path, name: str | None) -> Subject:
+    checked = check_document(replace(document, data=_with_the_cpus_limits(document.data)), folder, EngineKind.MOCK)
     models = checked.spec.models
     name = name or (next(iter(models)) if len(models) == 1 else None)
     if name is None or name not in models:
         raise InputError(f"--model: name the model that the trace is for, one of {', '.join(models)}")
-    model = with_gpu_timings(name, models[name])
-    check_profile(name, model.simulated.profile)
+    model = with_timings(name, models[name])
     spec = checked.spec.model_copy(update={"models": {name: model}})
     if spec.gpu_budget:
         spec.gpu_budget -= sum(pool.min * pool.gpus for key, pool in checked.spec.pools() if key.model != name)
-    return Subject(name, model, checked.shapes[name], goal_of(spec), _assumptions(model), models[name])
+    prices = {key.role: price for key, _ in spec.pools() if (price := spec.price(key)) is not None}
+    priced = prices if prices.keys() == model.pools.by_role().keys() else None
+    return Subject(name, model, checked.shapes[name], goal_of(spec), _assumptions(model), priced, document, folder)
+
+
+def _with_the_cpus_limits(data: Any) -> Any:
+    """A copy. Its small blocks and short context are defaults of that engine, which `mock` would not take over."""
+    data = copy.deepcopy(data)
+    with suppress(AttributeError, KeyError, TypeError):  # the check says what is wrong with it
+        for model in data["models"].values():
+            if (model.get("engine") or {}).get("kind") == EngineKind.CPU:
+                usual = Engine(kind=EngineKind.CPU).model_dump(include={"block_size", "max_model_len"})
+                model["engine"] = usual | model["engine"]
+    return data
 
 
 def _assumptions(model: Model) -> list[str]:
     simulated = model.simulated
     unnamed = [role for role, pool in model.pools.by_role().items() if gpu_of(model, pool) is ASSUMED_GPU]
-    is_sized = simulated.kv_blocks or names_a_gpu(model)
+    is_timed = all(isinstance(pool, TimedPool) for pool in model.pools.by_role().values())
+    is_sized = simulated.kv_blocks or names_a_gpu(model) or is_timed
     notes = {
         f"{' and '.join(unnamed)} is taken to run on H100s; name its `gpu`": unnamed and names_a_gpu(model),
         "step times are Dynamo's generic ones; set simulated.gpu or simulated.profile": not simulated.profile,

@@ -1,0 +1,82 @@
+"""A plan, as a page."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from orchestrator.planning.candidates import Candidate
+from orchestrator.planning.plan import KINDS, Plan
+from orchestrator.pools import Role
+from orchestrator.report import plan as words
+from orchestrator.report.charts import BLUE, GREEN, GREY, ORANGE, RED, as_svg, finish
+from orchestrator.report.page import write_page
+
+
+def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, notes: list[str]) -> Path:
+    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    frontier, cells = figure.subplots(1, 2, width_ratios=[3, 2])
+    _draw_frontier(frontier, plan)
+    _draw_cells(cells, plan.of_kind("fixed split"))
+    columns, *rows = words.plan_table(plan)
+    return write_page(
+        folder,
+        "plan.html",
+        title=title,
+        holds=plan.winner,
+        verdict=words.plan_verdict(plan),
+        columns=columns,
+        rows=rows,
+        savings=list(words.savings(plan)),
+        notes=notes,
+        chart=as_svg(figure, {}),
+        spec=spec,
+        paste=words.lines_to_paste(plan),
+        losers=[*words.ruled_out(plan), *words.losers(plan)],
+    )
+
+
+def _draw_frontier(axes: Axes, plan: Plan) -> None:
+    every = sorted((trial.outlay, 100 * trial.attainment) for it in plan.candidates for trial in it.trials)
+    if every:
+        costs, shares = zip(*every, strict=True)
+        axes.step(costs, np.maximum.accumulate(shares), where="post", color=GREY, linewidth=1)
+    for kind, style in zip(KINDS, ((BLUE, "o"), (ORANGE, "o"), (BLUE, "^"), (ORANGE, "^")), strict=True):
+        trials = [trial for it in plan.candidates if it.kind == kind for trial in it.trials]
+        points = [trial.outlay for trial in trials], [100 * trial.attainment for trial in trials]
+        axes.plot(*points, style[1], color=style[0], label=kind.replace("autoscaled", "scaled").replace("egated", "."))
+    for gpu in plan.designer.prices:
+        if (alone := plan.on_gpu(gpu)) and (best := alone.best):
+            axes.annotate(gpu, (best.outlay, 100 * best.attainment), (4, -12), textcoords="offset points", fontsize=9)
+    if plan.winner and (best := plan.winner.best):
+        axes.plot(best.outlay, 100 * best.attainment, "o", color=GREEN, fillstyle="none", markersize=15)
+    axes.axhline(100 * plan.designer.base.targets.attainment, color=RED, linestyle="--", linewidth=1)
+    is_priced = plan.designer.prices or plan.designer.base.prices
+    axes.set(xlabel="cost for an hour" if is_priced else "GPU-hours", ylabel="attainment, in %")
+    finish(axes, "Frontier")
+
+
+def _draw_cells(cells: Axes, split: Candidate | None) -> None:
+    for trial in split.trials if split else ():
+        place = trial.pools[Role.PREFILL], trial.pools[Role.DECODE]
+        style = {
+            "facecolor": GREEN if trial.holds else RED,
+            "edgecolor": "black" if split and trial is split.best else "none",
+        }
+        cells.plot(*place, alpha=0)
+        cells.annotate(
+            f"{trial.attainment * 100:.1f}",
+            place,
+            ha="center",
+            va="center",
+            color="white",
+            fontsize=8,
+            bbox=style | {"pad": 2, "linewidth": 2},
+        )
+    cells.set(xlabel="prefill workers", ylabel="decode workers")
+    cells.margins(0.12)
+    for axis in (cells.xaxis, cells.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    finish(cells, "Fixed splits: attainment in %. Green holds")
