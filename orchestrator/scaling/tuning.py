@@ -37,7 +37,7 @@ class Tuning:
     plan_every: float = 1 / 15  # more often gains nothing on a delay of one start-up
     trend_windows: tuple[float, ...] = (0.35, 1.5, 6.4, 27)  # of the mean loads that predict the next
     trend_weights: tuple[float, ...] = (0.18, 0.45, 0.17, 0.2)  # they add up to one, so a flat load stays flat
-    lead_doubt: float = 0.025  # root of workers; a smaller lead of the latest load over those means is chance
+    lead_doubt: float = 0.05  # root of workers; a smaller lead of the latest load over those means is chance
     max_lead_gain: float = 3  # times that lead, by which a climb or a fall is taken to go on
     error_memory_s: float = 500  # at the usual start-up; bursts do not speed up with workers, so it grows as the root
     errors_kept: int = 150  # neighbouring errors are alike, so more would add only time
