@@ -66,7 +66,7 @@ class Tuning:
     decode_slope: float = 0.6  # for the excess, whose queue outlasts it
     aggregated_width: float = 0.1  # prompts hold up answers at random
     slack: float = 0.25  # roots of the expected load, above it, so that no queue grows for good
-    aim: float = 0.9  # share of the error budget to spend; the rest is for what nobody foresees
+    aim: float = 0.85  # share of the error budget to spend; the rest is for what nobody foresees
     budget_memory_s: float = 4 * 3600  # of the error budget
     payback_s: float = 3200  # in which its surplus is spent, or its debt saved up
     min_payback_requests: float = 100  # fewer prove little
