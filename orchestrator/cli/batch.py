@@ -27,7 +27,7 @@ def batch(
 
     import uvloop
 
-    from orchestrator.cli.terminal import Interruption, print_json, progress_bar, results
+    from orchestrator.cli.terminal import Interruption, print_json, progress_bar, results, say
     from orchestrator.traffic.batch.job import Job, run_job
     from orchestrator.traffic.batch.journal import errors_path, job_path, journal
     from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
@@ -41,7 +41,7 @@ def batch(
     if ttft or itl:
         pacer.targets = LiveTargets(seconds_of("--ttft", ttft) or math.inf, seconds_of("--itl", itl) or math.inf)
     found = survey(input_file, chat_only=bool(schema))
-    job, interruption = Job(root, input_file, found.digest, answer_schema, attempts), Interruption("Stopping.")
+    job, interruption = Job(root, input_file, found, answer_schema, attempts), Interruption("Stopping.")
     allow_many_connections()
     gc.set_threshold(50_000)  # by default, a fifth of the CPU goes on searching requests under way for garbage
     with journal(output, found.digest, answer_schema.digest if answer_schema else None) as book:
@@ -51,7 +51,7 @@ def batch(
             with progress_bar(
                 f"Sending {found.rows - before:,} of {found.rows:,} rows", found.rows - before
             ) as advance:
-                work = asyncio.ensure_future(interruption.unless_asked_to_stop(run_job(job, book, pacer)))
+                work = asyncio.ensure_future(interruption.unless_asked_to_stop(run_job(job, book, pacer, say)))
                 while not (await asyncio.wait([work], timeout=0.25))[0]:
                     advance(book.answered + book.failed - before)
                 work.result()
@@ -70,7 +70,7 @@ def batch(
         )
     else:
         results.print(f"{book.answered:,} of {found.rows:,} rows are in {output} ({rate:.1f} a second)", soft_wrap=True)
-    if left:
+    if left > 0:
         raise TrimtabError(f"{left:,} rows are left. Run the same command again to go on.")
     if book.failed:
         raise TrimtabError(f"{book.failed:,} rows failed; {errors_path(output)} says why. Run again to retry them.")

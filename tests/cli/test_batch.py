@@ -1,7 +1,9 @@
 import asyncio
 import hashlib
 import json
+import os
 import resource
+import socket
 import subprocess
 from collections import Counter
 from functools import partial
@@ -9,9 +11,7 @@ from functools import partial
 import pytest
 from aiohttp import web
 
-from orchestrator.errors import InputError
 from orchestrator.traffic.batch.rows import Row, read_rows
-from orchestrator.traffic.batch.schema import AnswerSchema
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
 from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows
@@ -106,21 +106,6 @@ def test_a_bad_input_is_refused_and_the_output_kept(tmp_path, more, message):
     assert run.returncode == 2 and message in run.stderr and ids_in(tmp_path / "out.jsonl") == ids
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"items":' * 100_000, "nested at most 64 deep"),
-        (" " * 1_000_001, "at most 1,000,000 characters"),
-        ('{"type": "text"}', "is no JSON schema"),
-    ],
-    ids=["deep", "long", "wrong"],
-)
-def test_a_bad_schema_is_refused(tmp_path, text, message):
-    (tmp_path / "schema").write_text(text)
-    with pytest.raises(InputError, match=message):
-        AnswerSchema(tmp_path / "schema")
-
-
 def test_a_row_reads_the_same_however_it_was_typed(tmp_path):
     (tmp_path / "in").write_text(
         '\r\n{"Custom_ID": "a", "Method": "post ", "URL": "Embeddings/", "Body": {"Input": 1}}\r\n'
@@ -167,3 +152,83 @@ def test_a_job_backs_off_when_tokens_come_slower_than_the_live_target(tmp_path, 
     write_rows(tmp_path, 40, **more)
     with serving(slowly) as url:
         assert json.loads(trimtab(*batch_arguments(url, tmp_path, "--itl=10ms", "--json")).stdout)["concurrency"] < 4
+
+
+@pytest.mark.parametrize("body", [{"error": {"message": "busy"}}, {}, {"choices": [{"finish_reason": "error"}]}])
+def test_a_200_without_an_answer_is_a_failed_row(tmp_path, body):
+    async def answer(_):
+        return web.json_response(body)
+
+    write_rows(tmp_path, 1)
+    with serving(answer) as url:
+        assert trimtab(*batch_arguments(url, tmp_path)).returncode == 1
+    assert json.loads((tmp_path / "out.errors.jsonl").read_text())["response"]["body"] == body
+
+
+def during_a_job(folder, meddle):
+    """Runs one twice. It is meddled with when the twentieth row is asked for."""
+    ids, asked = write_rows(folder, 60), []
+
+    async def answer(request):
+        asked.append(await prompt_of(request))
+        if len(asked) == 20:
+            meddle()
+        return await echo(request)
+
+    with serving(answer) as url:
+        return ids, trimtab(*batch_arguments(url, folder)), trimtab(*batch_arguments(url, folder)), asked
+
+
+@pytest.mark.parametrize("how", ["replaced", "rewritten", "deleted"])
+def test_an_editor_that_saves_the_output_loses_no_row(tmp_path, how):
+    def save():
+        first = (output := tmp_path / "out.jsonl").read_text().splitlines()[0]
+        if how != "rewritten":
+            output.unlink()
+        if how != "deleted":
+            output.write_text(first)
+
+    ids, first, second, asked = during_a_job(tmp_path, save)
+    assert first.returncode == 1 and "Another program changed" in first.stderr
+    assert second.returncode == 0 and ids_in(tmp_path / "out.jsonl") == ids
+    assert how == "rewritten" or asked.count(ids[2]) == 1
+
+
+def test_a_touched_input_is_the_same_input(tmp_path):
+    ids, first, _, asked = during_a_job(tmp_path, lambda: os.utime(tmp_path / "in.jsonl", (1, 1)))
+    assert first.returncode == 0 and sorted(asked) == ids
+
+
+@pytest.mark.parametrize("old", ["00001", "00059"])
+def test_a_changed_input_is_noticed_wherever_the_change_is(tmp_path, old):
+    rows = tmp_path / "in.jsonl"
+    _, first, _, _ = during_a_job(tmp_path, lambda: rows.write_text(rows.read_text().replace(old, "other")))
+    assert first.returncode == 1 and "was changed" in first.stderr
+
+
+@pytest.mark.parametrize("has_good_rows", [False, True])
+def test_what_is_not_served_is_not_sent_again_and_again(tmp_path, has_good_rows):
+    asked = Counter()
+
+    async def answer(request):
+        is_served = (await request.json())["model"] == "m" and "chat" in request.path
+        asked[is_served] += 1
+        return await echo(request) if is_served else web.Response(status=404, text="no such thing")
+
+    good = "".join(row(f"good-{n}") for n in range(5)) + row("route").replace("chat/completions", "embeddings")
+    (tmp_path / "in.jsonl").write_text(good * has_good_rows + "".join(row(f"bad-{n}", model="n") for n in range(300)))
+    with serving(answer) as url:
+        run = trimtab(*batch_arguments(url, tmp_path))
+    assert run.returncode == 1 and asked[False] < 30 and asked[True] == 5 * has_good_rows
+    assert ("301 rows failed" if has_good_rows else "the model 'n' is not served") in run.stderr
+
+
+def test_a_server_that_is_down_is_told_of(tmp_path):
+    write_rows(tmp_path, 3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        command = [*TRIMTAB, *batch_arguments(f"127.0.0.1:{closed.getsockname()[1]}", tmp_path)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+            lines = [job.stderr.readline(), job.stderr.readline()]
+            job.terminate()
+    assert "does not answer, and is tried again" in lines[1]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab
-from tests.support.jobs import batch_arguments, batch_job, ids_in, write_rows
+from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows
 from tests.support.specs import linear_profile, write_spec
 
 pytestmark = pytest.mark.slow
@@ -49,3 +49,14 @@ def test_in_one_router_a_live_prompt_passes_shorter_ones_of_a_batch(tmp_path):
         up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests", policy_class="batch") >= 4)
         live = ask(up.url, fresh_prompt(4000))
         assert sum(answer.result().ended_s > live.ended_s for answer in batch) >= 2
+
+
+@pytest.mark.parametrize("top", [{}, {"gateway": {}}], ids=["frontend", "gateway"])
+def test_a_misspelt_model_or_an_unserved_route_fails_at_the_first_try(tmp_path, top):
+    other = row("embeddings", input="hi").replace("chat/completions", "embeddings")
+    (tmp_path / "in.jsonl").write_text(row("good", max_tokens=2) + row("misspelt", model="n") + other)
+    with running(write_spec(tmp_path, top, engine=MOCK)) as up:
+        up.wait_until_answered("hello")
+        run = trimtab(*batch_arguments(up.url, tmp_path), timeout_s=40)
+    assert run.returncode == 1 and ids_in(tmp_path / "out.errors.jsonl") == ["embeddings", "misspelt"]
+    assert (tmp_path / "out.errors.jsonl").read_text().count("is not served at") == 2

@@ -2,15 +2,17 @@
 
 import asyncio
 import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
 
-from orchestrator.errors import TrimtabError
+from orchestrator.errors import InputError, TrimtabError
 from orchestrator.traffic.batch.journal import Journal
 from orchestrator.traffic.batch.pacing import Pacer
-from orchestrator.traffic.batch.rows import Row, fingerprint, read_rows
+from orchestrator.traffic.batch.rows import Row, Survey, fingerprint, read_rows
 from orchestrator.traffic.batch.schema import AnswerSchema
 from orchestrator.traffic.batch.sender import Sender
 from orchestrator.traffic.endpoint import api_headers
@@ -26,13 +28,13 @@ _MAX_FAILURES_IN_A_ROW = 4
 class Job:
     root: str
     input: Path
-    input_digest: str
+    survey: Survey
     schema: AnswerSchema | None
     attempts: int
 
 
-async def run_job(job: Job, journal: Journal, pacer: Pacer) -> None:
-    running, failures, freed, digest = 0, 0, asyncio.Event(), hashlib.sha256()
+async def run_job(job: Job, journal: Journal, pacer: Pacer, say: Callable[[str], None]) -> None:
+    running, failures, freed = 0, 0, asyncio.Event()
     timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=_SILENCE_S)
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
 
@@ -41,11 +43,13 @@ async def run_job(job: Job, journal: Journal, pacer: Pacer) -> None:
         journal.write(result := await sender.result_of(row))
         running, failures = running - 1, failures + 1 if (result["error"] or {}).get("code") in _ENDPOINTS_FAULT else 0
         freed.set()
-        if failures >= _MAX_FAILURES_IN_A_ROW:  # or it would fail the whole file, row by row
+        # Or it would fail the whole file, row by row.
+        if failures >= _MAX_FAILURES_IN_A_ROW or len(sender.unserved) == len(job.survey.targets):
             raise TrimtabError(
                 f"The endpoint does not serve: {result['error']['message']}\nRun the same command again to go on."
             )
 
+    written, read = _version(job.input), 0
     try:
         async with (
             aiohttp.ClientSession(
@@ -53,18 +57,35 @@ async def run_job(job: Job, journal: Journal, pacer: Pacer) -> None:
             ) as session,
             asyncio.TaskGroup() as tasks,
         ):
-            sender, written = Sender(session, job.root, pacer, job.schema, job.attempts), job.input.stat().st_mtime_ns
-            for _, row in read_rows(job.input, digest):
+            sender = Sender(session, job.root, pacer, job.schema, job.attempts, say)
+            for row in _unchanged_rows(job):
+                read += 1
                 if fingerprint(row.custom_id) in journal.done_before:
                     continue
                 while running >= pacer.limit:
                     freed.clear()
                     await freed.wait()
-                if job.input.stat().st_mtime_ns != written:
-                    break
                 running += 1
                 tasks.create_task(send(row))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-    if digest.hexdigest() != job.input_digest:
+    if read == job.survey.rows and _version(job.input) != written:  # a row that was sent already may differ now
+        read = sum(1 for _ in _unchanged_rows(job))
+    if read != job.survey.rows:
         raise TrimtabError(f"{job.input} was changed while the job ran; restore it, and run the same command again")
+
+
+def _unchanged_rows(job: Job) -> Iterator[Row]:
+    """They end early at one that is not as it was checked, or if there are more than there were."""
+    with suppress(InputError):
+        rows = (row for _, row in read_rows(job.input, hashlib.sha256()))
+        for count, (checksum, row) in enumerate(zip(job.survey.checksums, rows, strict=False), 1):
+            if row.checksum != checksum or (count == job.survey.rows and next(rows, None)):
+                return
+            yield row
+
+
+def _version(path: Path) -> object:
+    with suppress(OSError):
+        return (seen := path.stat()).st_ino, seen.st_size, seen.st_ctime_ns
+    return None

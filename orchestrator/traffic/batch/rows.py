@@ -1,7 +1,9 @@
 """The input file. It is read twice and never held: once to check all of it, and once to send it."""
 
 import hashlib
-from collections.abc import Iterator
+import zlib
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,11 +26,24 @@ class Row(msgspec.Struct):
     method: str = "POST"
     url: str = CHAT
 
+    @property
+    def target(self) -> "Target":
+        return self.url, str(self.body.get("model"))[:200]
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(msgspec.json.encode(self))
+
+
+Target = tuple[str, str]  # a route and a model
+
 
 @dataclass(frozen=True)
 class Survey:
     rows: int
     digest: str  # of the rows, so that other line ends or blank lines are no change
+    checksums: Sequence[int]  # of each row
+    targets: set[Target]
 
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
@@ -66,7 +81,7 @@ def read_rows(path: Path, digest: "hashlib._Hash") -> Iterator[tuple[int, Row]]:
 def survey(path: Path, *, chat_only: bool) -> Survey:
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: the input must be a regular file, since it is read twice")
-    digest, seen = hashlib.sha256(), set[int]()
+    digest, seen, checksums, targets = hashlib.sha256(), set[int](), array("I"), set[Target]()
     for number, row in read_rows(path, digest):
         if (mark := fingerprint(row.custom_id)) in seen:
             raise InputError(f"{path}:{number}: the custom_id {row.custom_id!r:.80} is on an earlier line too")
@@ -75,6 +90,8 @@ def survey(path: Path, *, chat_only: bool) -> Survey:
         if len(seen) == MAX_ROWS:
             raise InputError(f"{path}:{number}: a job may have at most {MAX_ROWS:,} rows; split it")
         seen.add(mark)
+        checksums.append(row.checksum)
+        targets.add(row.target)
     if not seen:
         raise InputError(f"{path}: it has no rows")
-    return Survey(len(seen), digest.hexdigest())
+    return Survey(len(seen), digest.hexdigest(), checksums, targets)
