@@ -13,6 +13,9 @@ RUN apt-get update \
 COPY . /source
 WORKDIR /source
 RUN PATH=/opt/uv/bin:$PATH UV_COMPILE_BYTECODE=1 sh docker/install-controller.sh /opt/trimtab
+# Clients for sources in a registry: "mlflow", "wandb" or both.
+ARG REGISTRIES=""
+RUN PATH=/opt/uv/bin:$PATH UV_COMPILE_BYTECODE=1 sh docker/add-registries.sh /opt/trimtab $REGISTRIES
 
 FROM python
 COPY --from=build /opt/trimtab /opt/trimtab

@@ -24,6 +24,14 @@ COPY docker/kernels docker/kernels
 COPY orchestrator/worker/gpu/toolkit.py docker/kernels/
 RUN if [ "$ENGINE" = gpu ]; then python docker/kernels/build.py $ARCHITECTURES; fi
 
+# Clients for sources in a registry: "mlflow", "wandb" or both.
+ARG REGISTRIES=""
+COPY constraints.txt .
+COPY docker/add-registries.sh docker/
+RUN if [ -n "$REGISTRIES" ]; then pip install --quiet --no-cache-dir --target /tmp/uv uv \
+    && PATH=/tmp/uv/bin:/usr/bin:/bin UV_NO_CACHE=1 sh docker/add-registries.sh /opt/engine $REGISTRIES \
+    && rm -r /tmp/uv; fi
+
 COPY docker/add-worker.sh docker/check-worker.sh docker/
 COPY orchestrator/worker orchestrator/worker
 RUN sh docker/add-worker.sh python \

@@ -1,6 +1,6 @@
 """The words for pools that every layer shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -66,3 +66,4 @@ class Serving:
     served_names: list[str]  # under which its frontends count requests
     batch_frontends: list[str]
     first_startup_s: float | None = None  # of the workers that started before any controller did
+    versions: dict[str, str] = field(default_factory=dict)  # what the newest revision took each moving source to mean

@@ -70,6 +70,7 @@ def _model(controller: Controller, observed: ObservedState, name: str) -> messag
         itl_target_s=model.targets.itl,
         attainment_target=model.targets.attainment,
         revisions=len(observed.fleet[name].namespaces),
+        versions=observed.fleet[name].versions,
         public_name=spec.public_name(name),
         share=controller.shares(observed)[spec.public_name(name)][name],
         rollout=messages.RolloutStatus(phase=rollout.phase, is_running=rollout.is_running, text=str(rollout))

@@ -24,6 +24,7 @@ def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
                 skew = f"{pool['skew']:.1f}x" if "skew" in pool else "-"
                 table.add_row(role, *map(str, (*counts, pool["waiting"])), skew, _state(pool))
         yield table
+        yield from (f"{source} is {version}" for source, version in sorted(model.get("versions", {}).items()))
         yield from (f"{role}: {_forecast(pool)}" for role in Role if "load" in (pool := model["pools"].get(role, {})))
     if clients := status.get("heaviest_clients"):
         yield "Most tokens of late: " + ", ".join(f"{one['client']} {one['share']:.0%}" for one in clients)

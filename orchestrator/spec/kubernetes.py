@@ -105,6 +105,9 @@ class Kubernetes(Section):
     """Names of existing Secrets."""
     hub_token_secret: str | None = None
     """An existing Secret with a Hugging Face token under `HF_TOKEN`, for the pods that ask the hub."""
+    registry_secret: str | None = None
+    """An existing Secret whose keys, such as `WANDB_API_KEY` or `MLFLOW_TRACKING_URI`, become variables of the
+    controller and of the workers that load from a registry."""
     model_cache: ModelCache = Field(default_factory=ModelCache)
     """Where downloaded models are kept. If absent, each pod downloads its own."""
     gpu_nodes: dict[GpuName, dict[str, Text]] = Field(default_factory=dict)

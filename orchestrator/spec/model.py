@@ -18,7 +18,7 @@ from orchestrator.spec.schedule import Floor
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
 from orchestrator.spec.tracing import Tracing
 from orchestrator.spec.units import GIB, MIB, Bytes, PositiveSeconds, Seconds, Share, Weight
-from orchestrator.worker import s3
+from orchestrator.worker import registry, s3
 from orchestrator.worker.download import MOCK_TOKENIZER
 from router.gateway import MAX_WAKE_S
 
@@ -105,9 +105,13 @@ class Cache(Section):
 
 
 def _located(source: str, info: ValidationInfo) -> str:
+    if scheme := next((scheme for scheme in registry.FORMS if source.lower().startswith(scheme)), None):
+        if not registry.is_well_formed(source := scheme + source[len(scheme) :]):
+            raise ValueError(f"write it as {registry.FORMS[scheme]}")
+        return source
     if url := re.match(r"([A-Za-z][\w+.-]*):/", source):
         if url[1].lower() != "s3":
-            raise ValueError(f"{url[1]}:// is not supported; give a hub id, a folder or s3://BUCKET/FOLDER")
+            raise ValueError(f"{url[1]}:// is not supported; give a hub id, a folder, s3://, wandb:// or models:/")
         if not re.match(r"..://[\w.-]+(/|$)", source):
             raise ValueError("write it as s3://BUCKET/FOLDER")
         return s3.SCHEME + source[len(s3.SCHEME) :]
@@ -126,7 +130,7 @@ class Vision(Section):
     split_images: bool | None = None
     """Whether SmolVLM cuts a large image into tiles, for more detail and many more tokens. Yes, except on `cpu`."""
     projectors: dict[str, Source] = Field(default_factory=dict)
-    """Folders or hub ids of projectors, by the name that a request's tensor has."""
+    """Sources of projectors, by the name that a request's tensor has."""
 
 
 class Batch(Section):
@@ -163,7 +167,8 @@ ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@+-]*$", ma
 
 class Model(Section):
     source: Source
-    """Hub id, folder or `s3://BUCKET/FOLDER`. `ID@COMMIT` names a commit, a branch or a tag."""
+    """Hub id, folder, `s3://BUCKET/FOLDER`, `wandb://ENTITY/PROJECT/NAME:ALIAS` or MLflow's `models:/NAME@ALIAS`.
+    `ID@COMMIT` names a commit, a branch or a tag."""
     targets: Targets
     """The latency SLO."""
     variant_of: str | None = None
@@ -182,7 +187,7 @@ class Model(Section):
     cache: Cache | None = None
     """Offload of KV from the workers that read prompts. None if absent."""
     adapters: dict[ModelName, Source] = Field(default_factory=dict)
-    """LoRA adapters' folders or hub ids, by the name that clients ask for. Left out on `mock`."""
+    """LoRA adapters' sources, by the name that clients ask for. Left out on `mock`."""
     batch: Batch | None = None
     """A frontend of its own for `trimtab batch`, behind the gateway, so that the autoscaler can tell it apart."""
     vision: Vision = Field(default_factory=Vision)
@@ -223,7 +228,7 @@ class Model(Section):
         return self.simulated.tokenizer or (self.source if self.folder else MOCK_TOKENIZER)
 
     def part_sources(self) -> dict[str, str]:
-        """The hub ids or folders of the adapters and projectors that the workers load, by their keys in the spec."""
+        """The sources of the adapters and projectors that the workers load, by their keys in the spec."""
         if self.engine.kind is EngineKind.MOCK:
             return {}
         parts = {"adapters": self.adapters, "vision.projectors": self.vision.projectors}

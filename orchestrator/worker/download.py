@@ -1,4 +1,4 @@
-"""Fetches a source: one commit of a repository on the hub, or a folder in a store.
+"""Fetches a source: one commit of a repository on the hub, a version in a registry, or a folder in a store.
 
 Dynamo's own downloader fails behind some mirrors.
 """
@@ -20,7 +20,7 @@ from huggingface_hub import (
 )
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
-from . import s3
+from . import registry, s3
 from .mock_tokenizer import write_tokenizer
 
 MOCK_TOKENIZER = "trimtab:mock-tokenizer"  # a source that is made, not fetched; no hub id has a colon
@@ -54,7 +54,7 @@ def split_commit(source: str) -> tuple[str, str | None]:
 
 
 def is_on_hub(source: str) -> bool:
-    return not source.startswith(("/", s3.SCHEME)) and source != MOCK_TOKENIZER
+    return not source.startswith(("/", s3.SCHEME, registry.WANDB, registry.MLFLOW)) and source != MOCK_TOKENIZER
 
 
 def can_move(source: str) -> bool:
@@ -71,6 +71,10 @@ def pin(source: str, timeout_s: float, endpoint: str | None = None, token: str |
 def download(source: str, *, with_weights: bool, store_settings: Mapping[str, str] | None = None) -> str:
     if source == MOCK_TOKENIZER:
         return str(write_tokenizer(cached_assets_path("trimtab")))
+    if registry.is_in_registry(source):
+        return str(
+            registry.fetch_folder(source, cached_assets_path("trimtab", "registry"), _CONFIGS, store_settings or {})
+        )
     patterns = _DESCRIPTION + _WEIGHTS if with_weights else _DESCRIPTION
     if not source.startswith(s3.SCHEME):
         return _from_hub(source, patterns, with_weights)

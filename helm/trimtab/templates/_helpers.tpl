@@ -66,7 +66,7 @@ app.kubernetes.io/component: controller
 {{- range .Values.models }}
 {{- $sources := concat (list .source) (values (.adapters | default dict)) (values ((.vision).projectors | default dict)) }}
 {{- if eq (toString (.engine).kind) "mock" }}{{ $sources = list (.simulated).tokenizer | compact }}{{ end }}
-{{- range $sources }}{{ if not (regexMatch "^/|://|@[0-9a-f]{40}$" (toString .)) }}yes{{ end }}{{ end }}
+{{- range $sources }}{{ if not (regexMatch "^/|:/|@[0-9a-f]{40}$" (toString .)) }}yes{{ end }}{{ end }}
 {{- end }}
 {{- end }}
 

@@ -28,6 +28,9 @@ spec:
         {{- if and .Values.kubernetes.hubTokenSecret (include "trimtab.asksHub" .) }}
         - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: {{ quote .Values.kubernetes.hubTokenSecret }}, key: HF_TOKEN, optional: true}}}
         {{- end }}
+      {{- with .Values.kubernetes.registrySecret }}
+      envFrom: [{secretRef: {name: {{ quote . }}, optional: true}}]
+      {{- end }}
       ports:
         - {name: xds, containerPort: 9001}
         - {name: records, containerPort: 9002}

@@ -1,13 +1,15 @@
-"""One commit of each hub repository for each revision, so that workers that start later load the same files.
+"""One commit of each hub repository, and one version of each registry's alias, for each revision.
 
-The commits are asked for once, before the revision's first Deployment is made, and are kept on its Deployments. They
-are no part of the revision's name, so nothing that the hub does later can make a new revision or restart a pod.
+Workers that start later then load the same files. The commits are asked for once, before the revision's first
+Deployment is made, and are kept on its Deployments. They are no part of the revision's name, so nothing that the hub
+does later can make a new revision or restart a pod.
 """
 
 import json
 import time
 from collections.abc import Callable
 
+from orchestrator.backends.kubernetes.aliases import Aliases
 from orchestrator.backends.kubernetes.revisions import COMMITS, Revision
 from orchestrator.spec.model import Model
 from orchestrator.worker.download import HubError, can_move, pin
@@ -23,16 +25,19 @@ class CommitFinder:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._failures: dict[str, tuple[float, str]] = {}  # by revision: since when, and the latest cause
+        self._aliases = Aliases(clock)
 
     def commits_of(self, label: str, revision: Revision, model: Model) -> Commits | None:
         """None while a new revision is to wait for the hub."""
-        if (recorded := _recorded(revision)) is not None:
+        if (recorded := commits_in(revision)) is not None:
             return recorded
         # These settings are the workers', so that the controller asks the hub that they will ask.
         environment = model.engine.env | next(iter(model.pools.by_role().values())).env
+        if (commits := self._aliases.versions(label, model.sources(), environment)) is None:
+            return None
         if environment.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
-            return {}  # their cache may lack the hub's newest commit
-        commits, failure = {}, None
+            return commits  # their cache may lack the hub's newest commit
+        failure = None
         for source in _moving_sources(model):
             try:
                 commits[source] = pin(source, _TIMEOUT_S, environment.get("HF_ENDPOINT"), environment.get("HF_TOKEN"))
@@ -46,8 +51,10 @@ class CommitFinder:
         return commits if self._clock() - since_s >= PATIENCE_S else None
 
     def problem(self, label: str, revision: Revision, model: Model) -> str | None:
-        recorded, failure = _recorded(revision), self._failures.get(label)
+        recorded, failure = commits_in(revision), self._failures.get(label)
         loose = ", ".join(source for source in _moving_sources(model) if source not in (recorded or {}))
+        if recorded is None and (cause := self._aliases.failure(label)):
+            return f"the new revision waits for its registry: {cause}"
         if recorded is None:
             return failure and f"the new revision waits up to {PATIENCE_S} s for {loose}: {failure[1]}"
         if not loose:
@@ -56,7 +63,7 @@ class CommitFinder:
         return f"{loose} is not pinned, so a new worker may load other files{cause}; write it as ID@COMMIT"
 
 
-def _recorded(revision: Revision) -> Commits | None:
+def commits_in(revision: Revision) -> Commits | None:
     """None for a revision that has yet to be made."""
     notes = [group.annotation(COMMITS) for group in revision.values() if group.deployment]
     return next((json.loads(note) for note in notes if note), {}) if notes else None

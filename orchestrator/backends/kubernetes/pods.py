@@ -18,6 +18,7 @@ from orchestrator.spec.model import Disk, Spec
 from orchestrator.spec.sizing import offload_tiers, worker_memory
 from orchestrator.worker.download import is_on_hub
 from orchestrator.worker.gpu.caches import COMPILE_CACHE
+from orchestrator.worker.registry import is_in_registry
 
 POD_IP = "<the pod's address>"
 DISCOVERY = {"DYN_DISCOVERY_BACKEND": "kubernetes"}
@@ -55,6 +56,8 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
     if settings.hub_token_secret and may_use_hub:
         token = {"secretKeyRef": {"name": settings.hub_token_secret, "key": "HF_TOKEN"}}
         container["env"].append({"name": "HF_TOKEN", "valueFrom": token})
+    if settings.registry_secret and any(map(is_in_registry, model.sources())):
+        container["envFrom"] = [{"secretRef": {"name": settings.registry_secret}}]
     requests = {"cpu": "100m", "memory": str(4 * worker_memory(model, role))}
     if model.engine.kind is not EngineKind.MOCK:
         requests = {"cpu": str(2 * pool.gpus), "memory": str(worker_memory(model, role))}

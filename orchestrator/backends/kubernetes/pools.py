@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from orchestrator.backends.kubernetes import names
+from orchestrator.backends.kubernetes.commits import commits_in
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND
 from orchestrator.backends.kubernetes.objects import ModelObjects
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS
@@ -46,7 +47,8 @@ def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions:
         for component in (FRONTEND, BATCH)
     )
     namespaces = [names.dynamo_namespace(objects.base, name) for name in revisions if is_in_use(revisions[name])]
-    return Serving(namespaces, live, pools, workers, [public_name, *model.adapters], batch)
+    versions = commits_in(revisions.get(objects.revision, {})) or {}
+    return Serving(namespaces, live, pools, workers, [public_name, *model.adapters], batch, versions=versions)
 
 
 async def least_busy(group: Group, size: int, probes: Probes) -> list[Native]:

@@ -46,6 +46,7 @@ class Blueprint:
     python: Path
     shape: ModelShape | None
     needs: Mapping[Role, Needs]
+    versions: dict[str, str]
 
     @classmethod
     def of(cls, ready: ReadySpec, name: str, programs: Programs) -> "Blueprint":
@@ -53,7 +54,7 @@ class Blueprint:
         path = str(ready.folders[name])
         site = Site(name, model, "", path, LOOPBACK, programs.discovery, spec.gateway, spec.tracing, records)
         needs = {role: worker_needs(ready.checked, PoolKey(name, role)) for role in model.pools.by_role()}
-        return cls(site, ready.pythons[model.engine.kind], ready.checked.shapes[name], needs)
+        return cls(site, ready.pythons[model.engine.kind], ready.checked.shapes[name], needs, ready.versions[name])
 
     def workers(self) -> object:
         """Equal for two blueprints whose workers can stand in for each other."""

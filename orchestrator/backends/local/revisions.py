@@ -39,7 +39,9 @@ class Revisions:
         workers = {role: [worker for pool in pools for worker in pool.ready()] for role, pools in groups.items()}
         live, batch = ([url for one in self.all for url in one.urls(kind)] for kind in (LIVE, BATCH))
         namespaces, names = [one.namespace for one in self.all], self.newest.site.served_names
-        return Serving(namespaces, live, counts, workers, names, batch, self.first_startup_s)
+        return Serving(
+            namespaces, live, counts, workers, names, batch, self.first_startup_s, self.newest.blueprint.versions
+        )
 
     def problem(self) -> str | None:
         if self.newest and len(self.all) > 1:

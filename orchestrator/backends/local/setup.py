@@ -11,7 +11,7 @@ from platformdirs import user_log_path
 
 from orchestrator.backends.local.engine_env import engine_python, envoy_program, given_python
 from orchestrator.backends.local.host import LOOPBACK, Host, available_memory, claim_free_port, claim_port, find_gpus
-from orchestrator.backends.local.model_files import model_folder, with_local_parts
+from orchestrator.backends.local.model_files import model_folder, versions_of, with_local_parts
 from orchestrator.backends.local.preflight import fit_to_host
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.spec.choices import EngineKind
@@ -47,6 +47,7 @@ class ReadySpec:
     spec: Spec  # fitted to this machine, and to the files on it
     folders: dict[str, Path]
     pythons: dict[EngineKind, Path]
+    versions: dict[str, dict[str, str]]  # by model, and then by alias
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ def make_ready(checked: CheckedSpec, host: Host, options: Options, say: Callable
     folders = {name: model_folder(name, model, say) for name, model in models.items()}
     local = {name: with_local_parts(name, model, say) for name, model in models.items()}
     pythons = {kind: given or engine_python(kind, say) for kind in kinds}
-    return ReadySpec(checked, spec.model_copy(update={"models": local}), folders, pythons)
+    versions = {name: versions_of(name, model) for name, model in models.items()}
+    return ReadySpec(checked, spec.model_copy(update={"models": local}), folders, pythons, versions)
 
 
 def _side_port(options: Options, chosen: int, offset: int, flag: str, claims: ExitStack) -> int:

@@ -13,8 +13,8 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from safetensors import SafetensorError, safe_open
 
 from orchestrator.spec.model import Model
-from orchestrator.worker import s3
-from orchestrator.worker.download import split_commit
+from orchestrator.worker import registry, s3
+from orchestrator.worker.download import is_on_hub, split_commit
 
 _TIMEOUT_S = 3
 _CONFIG, _MODELOPT_CONFIG = "config.json", "hf_quant_config.json"
@@ -25,7 +25,7 @@ def local_config(model: Model) -> Path | None:
     """In the model's folder, or in the hub's cache."""
     if model.folder:
         return model.folder / _CONFIG
-    if model.source.startswith(s3.SCHEME):
+    if not is_on_hub(model.source):
         return None
     hub_id, commit = split_commit(model.source)
     cached = try_to_load_from_cache(hub_id, _CONFIG, revision=commit)
@@ -44,6 +44,8 @@ def bundled_config(model: Model) -> Path | None:
 def read_config(model: Model) -> dict[str, Any] | None:
     if path := local_config(model):
         return config_at(path)
+    if registry.is_in_registry(model.source):  # which gives all of a model's files or none
+        return None
     fetch = _from_store if model.source.startswith(s3.SCHEME) else _from_hub
     if config := fetch(model, _CONFIG):
         return _with_modelopt(config, None if "quantization_config" in config else fetch(model, _MODELOPT_CONFIG))
