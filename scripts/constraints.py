@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from orchestrator.backends.local.engine_env import PINS, constraints_of
 
 CONTROL_PLANE, PROJECT = Path("constraints.txt"), Path("pyproject.toml")
-ENGINES = ("mock", "cpu", "gpu", "envoy")
+ENGINES = ("mock", "cpu", "gpu", "envoy", "training")
 # The images' Python and C library. The same pins install on later ones.
 _TARGET = ("--python-version=3.11", "--python-platform=x86_64-manylinux_2_36")
 

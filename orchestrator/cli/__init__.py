@@ -13,11 +13,13 @@ from orchestrator.cli import (
     check,
     control,
     demo,
+    distill,
     doctor,
     plan,
     record,
     render,
     rollout,
+    semantic_ids,
     simulate,
     up,
     verify,
@@ -42,8 +44,10 @@ for command in (
     rollout.rollout,
     verify.verify,
     doctor.doctor,
+    distill.distill,
 ):
     app.command()(command)
+app.add_typer(semantic_ids.app, name="semantic-ids")
 
 
 def _print_version(is_asked: bool) -> None:

@@ -12,6 +12,7 @@ from orchestrator.traffic.choices import TimeUnit
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a YAML file.")]
 Engine = Annotated[EngineKind | None, typer.Option(case_sensitive=False, help="Use this engine instead of the spec's.")]
 EnginePython = Annotated[Path | None, typer.Option(help="The Python of a ready engine environment.")]
+TrainingPython = Annotated[Path | None, typer.Option(help="The Python of a ready training environment.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
 TRACE_FORMATS = "From `record`; Mooncake JSONL, Dynamo's request trace, or Azure or BurstGPT CSV. May be .gz."

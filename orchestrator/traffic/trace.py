@@ -13,9 +13,10 @@ from orchestrator.errors import InputError
 from orchestrator.traffic.choices import TimeUnit
 from orchestrator.traffic.prefixes import block_size_of, shared_tokens
 from orchestrator.traffic.request import Request, request_type
+from orchestrator.traffic.tables import HEADER_WITHIN_LINES
 from orchestrator.traffic.text_lines import BadLine, Line, numbered_lines
 from orchestrator.traffic.time_units import DATES_S
-from orchestrator.traffic.trace_csv import HEADER_WITHIN_LINES, csv_rows
+from orchestrator.traffic.trace_csv import csv_rows
 from orchestrator.traffic.trace_jsonl import json_rows
 
 MAX_REQUESTS = 2_000_000

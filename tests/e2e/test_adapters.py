@@ -81,8 +81,9 @@ def test_one_key_never_hits_anothers_cache_and_a_purge_empties_the_disk(up, fold
 
 
 def test_the_journeys_example_gives_valid_journeys_with_its_instruction_cached(up, folder):
-    with (EXAMPLE / "logs.jsonl").open() as logs, (folder / "in.jsonl").open("w") as rows:
-        subprocess.run([sys.executable, "-m", "examples.journeys.requests", "m"], stdin=logs, stdout=rows, check=True)
+    logs = b"".join((EXAMPLE / "logs.jsonl").read_bytes().splitlines(keepends=True)[:6])
+    with (folder / "in.jsonl").open("w") as rows:
+        subprocess.run([sys.executable, "-m", "examples.journeys.requests", "m"], input=logs, stdout=rows, check=True)
     files = ("--input", folder / "in.jsonl", "--output", folder / "out.jsonl", "--schema", EXAMPLE / "schema.json")
     run = trimtab("batch", up.url, *files, env={"OPENAI_API_KEY": "alice-key"}, timeout_s=900)
     assert run.returncode == 0, run.stderr

@@ -1,4 +1,4 @@
-"""The environments that workers run from, built with uv on first use."""
+"""The environments that workers and training run in, built with uv on first use."""
 
 import fcntl
 import hashlib
@@ -28,6 +28,10 @@ _ABOUT = {
 
 def engine_python(kind: EngineKind, say: Callable[[str], None]) -> Path:
     return _environment(kind, f"the {kind} engine, once ({_ABOUT[kind]})", say) / "bin" / "python"
+
+
+def training_python(say: Callable[[str], None]) -> Path:
+    return _environment("training", "the libraries for training, once (about 6 GB)", say) / "bin" / "python"
 
 
 def envoy_program(say: Callable[[str], None]) -> Path:
@@ -82,10 +86,11 @@ def _environment(kind: str, what: str, say: Callable[[str], None]) -> Path:
 def _uv(folder: Path, *arguments: str) -> None:
     run = subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=folder, capture_output=True, text=True)
     if run.returncode:
-        raise TrimtabError(f"Cannot install the engine; --engine-python can name a ready one.\n{run.stderr.strip()}")
+        fix = "--engine-python, or --training-python, can name a ready one"
+        raise TrimtabError(f"Cannot install the environment; {fix}.\n{run.stderr.strip()}")
 
 
-def given_python(python: Path) -> Path:
+def given_python(python: Path, flag: str = "--engine-python") -> Path:
     if not (python.is_file() and os.access(python, os.X_OK)):
-        raise InputError(f"--engine-python: {python} is not a program; name the environment's bin/python")
+        raise InputError(f"{flag}: {python} is not a program; name the environment's bin/python")
     return python.absolute()  # not resolved: the link is what selects the environment

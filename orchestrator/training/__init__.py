@@ -1,0 +1,1 @@
+"""Runs in the training environment, as `trimtab_training`, and imports nothing else of trimtab."""
