@@ -1,5 +1,6 @@
 """`trimtab semantic-ids`."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,13 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that `fit` wro
 Embeddings = Annotated[Path | None, Option(metavar="FILE", help="An .npy file with a row for each item, in order.")]
 Text = Annotated[str | None, Argument(metavar="[TEXT]", help="Standard input if absent.")]
 _USUAL_CODEBOOK, _ITEMS_A_CODE = 256, 8
+
+
+@app.callback()
+def _pass_text_unharmed() -> None:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
 
 
 @app.command()

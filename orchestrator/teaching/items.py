@@ -1,6 +1,7 @@
 """A file of items, as CSV or JSON lines, and their embeddings."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def read_items(path: Path, id_column: str, text_columns: Sequence[str], *, needs
     items: dict[str, Item] = {}
     try:
         for number, (name, *texts) in _rows(numbered_lines(path, _MAX_LINE), [id_column, *text_columns]):
+            name = re.sub(r"^(\d+)\.0$", r"\1", name)  # as a table of floats saves it
             if not name or (needs_text and not any(texts)):
                 raise BadLine(number, f"this item has no {', '.join(text_columns) if name else id_column}")
             if name in items:

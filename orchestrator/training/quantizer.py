@@ -13,7 +13,7 @@ from vector_quantize_pytorch import ResidualVQ
 
 from .events import Refusal, tell
 
-_HIDDEN, _LATENT, _BATCH, _TEXTS_AT_ONCE = 256, 64, 1024, 1024
+_HIDDEN, _LATENT, _BATCH, _TEXTS_AT_ONCE = 384, 128, 1024, 1024
 _COMMITMENT, _LEARNING_RATE = 0.25, 2e-3
 
 
@@ -31,7 +31,7 @@ class RqVae(nn.Module):
             codebook_size=codebook_size,
             kmeans_init=True,
             decay=0.95,
-            threshold_ema_dead_code=0.5,
+            dead_code_threshold_ratio=0.12,
             commitment_weight=_COMMITMENT,
         )
 
