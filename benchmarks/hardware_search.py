@@ -85,6 +85,7 @@ def exhaustive(designer, trace, replays, cores, ceiling):
                 failed += [] if trials[-1].holds else [cell]
         held.extend(trial for trial in trials if trial.holds)
         count += len(trials)
+        print(*design.layouts, f"{len(trials)} replays, {sum(trial.holds for trial in trials)} hold", file=sys.stderr)
 
     designs = [Design(roles, it) for roles in (SPLIT, WHOLE) for it in itertools.product(layouts, repeat=len(roles))]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as threads:

@@ -124,3 +124,15 @@ def test_the_aggregated_row_has_the_speed_of_its_own_gpus(tmp_path, trace):
 def test_a_gpu_needs_timings_and_a_price(tmp_path, gpu):
     run = trimtab("plan", write_spec(tmp_path), "--rate=1", f"--gpu={gpu}", "--out", tmp_path)
     assert run.returncode == 2 and run.stderr.startswith("--gpu: ")
+
+
+def test_an_overload_that_jams_the_simulator_is_a_result(tmp_path):
+    pools = {"prefill": {"max": 1}, "decode": {"max": 1}}  # so no tie is broken at random
+    spec = write_spec(tmp_path, source="Qwen/Qwen3-32B", simulated={"gpu": "h100"}, pools=pools)
+    (trace := tmp_path / "trace.csv").write_text(
+        "".join(Path("examples/trace.csv").read_text().splitlines(True)[:1001])
+    )
+    result = replayed(spec, trace, tmp_path)
+    assert result["requests"] == 1000 > result["failed"] and "jammed" in str(result["errors"])
+    run = trimtab("plan", spec, "--trace", trace, "--out", tmp_path)
+    assert run.returncode == 0 and run.stdout.startswith("Nothing holds")

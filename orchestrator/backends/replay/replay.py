@@ -51,7 +51,7 @@ class Replay:
 
     def run(self, controller: Controller | None = None) -> Replayed:
         ticks = _Recording(controller, self.cluster)
-        run, shed = run_simulator(self.requests, self.cluster, controller and ticks), []
+        run, shed = run_simulator(self.requests, self.cluster, controller and ticks, ticks.again), []
         if self.cluster.router is not None:
             settings = router_settings(self.model)
             shed = overflowing(
@@ -60,7 +60,7 @@ class Replay:
         if shed:  # The controller has seen them arrive, as a live one would, so its decisions stand.
             with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
                 admitted = write_without(self.requests, shed, Path(scratch, "requests.jsonl"))
-                run = run_simulator(admitted, self.cluster, controller and ticks.again)
+                run = run_simulator(admitted, self.cluster, controller and ticks.again, ticks.again)
 
         def as_the_gateway_ends_it(outcome: Outcome) -> Outcome:
             """The simulator would let it wait for ever."""

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from orchestrator.errors import TrimtabError
 from orchestrator.launch.simulated import launch_config, ranks_of
 from orchestrator.pools import Role, WorkerCounts
 from orchestrator.scaling.observation import TICK_S, ModelObservation, PoolObservation, Step, Traffic
-from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Outcome, Request
+from orchestrator.traffic.request import Outcome, Request
 
 Controller = Callable[[float, ModelObservation], Mapping[Role, int]]
 _MAX_REQUESTS_PER_RANK = 256  # the simulator's default
+_LONGEST_ANSWER_S, _MAX_RUNS = 2 * 3600, 8
+JAMMED = "unanswered when the simulator jammed on a decode worker's full KV"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,15 @@ class Cluster:
 class RequestsFile:
     path: Path
     block_tokens: int
+    last_s: float  # when the last is due
+
+
+class Jam(TrimtabError):
+    """Where decode workers have little KV, an overload can leave the simulator with requests that never move."""
+
+    def __init__(self, time_s: float | None) -> None:
+        super().__init__("Dynamo's simulator is stuck")
+        self.time_s = time_s  # the last at which a request moved; known only with a controller
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,7 @@ class Simulated:
 
 def write_requests(requests: Iterable[Request], path: Path) -> RequestsFile:
     """The simulator wants an id for every block, and small ones."""
-    fresh, block_tokens = itertools.count(), TRACE_BLOCK_TOKENS
+    fresh, last = itertools.count(), Request(0, 0, 0)
     known: dict[int, int] = {}
     with path.open("wb") as file:
         for request in requests:
@@ -57,25 +69,44 @@ def write_requests(requests: Iterable[Request], path: Path) -> RequestsFile:
                 "hash_ids": [*ids, *itertools.islice(fresh, request.blocks - len(ids))],
             }
             file.write(msgspec.json.encode(row) + b"\n")
-            block_tokens = request.block_tokens
-    return RequestsFile(path, block_tokens)
+            last = request
+    return RequestsFile(path, last.block_tokens, last.due_s)
 
 
 def write_without(requests: RequestsFile, left_out: Iterable[Outcome], path: Path) -> RequestsFile:
+    with path.open("wb") as file:
+        file.writelines(line for line, _ in _rows_without(requests, left_out))
+    return replace(requests, path=path)
+
+
+def _rows_without(requests: RequestsFile, outcomes: Iterable[Outcome]) -> Iterator[tuple[bytes, Outcome]]:
     # The simulator counts from its first request, and its outcomes name no row.
-    counts, first_ms = Counter((round(one.due_s * 1e6), one.input_tokens) for one in left_out), None
-    with requests.path.open("rb") as lines, path.open("wb") as file:
+    counts, first_ms = Counter((round(one.due_s * 1e6), one.input_tokens) for one in outcomes), None
+    with requests.path.open("rb") as lines:
         for line in lines:
             row = msgspec.json.decode(line)
             first_ms = row["timestamp"] if first_ms is None else first_ms
-            counts[key := (round((row["timestamp"] - first_ms) * 1000), row["input_length"])] -= 1
+            due_us, tokens = key = round((row["timestamp"] - first_ms) * 1000), row["input_length"]
+            counts[key] -= 1
             if counts[key] < 0:
-                file.write(line)
-    return RequestsFile(path, requests.block_tokens)
+                yield line, Outcome(due_us / 1e6, tokens, error=JAMMED)
 
 
-def run_simulator(requests: RequestsFile, cluster: Cluster, controller: Controller | None = None) -> Simulated:
-    """Without a controller, the pools keep their sizes."""
+def run_simulator(
+    requests: RequestsFile, cluster: Cluster, controller: Controller | None, again: Controller
+) -> Simulated:
+    """Without a controller, the pools keep their sizes. `again` repeats its decisions, if the run must be repeated."""
+    until_s = None
+    for _ in range(_MAX_RUNS):
+        try:
+            return _run(requests, cluster, controller, until_s)
+        except Jam as jam:  # ties are broken at random, so the next run may jam sooner
+            controller = again
+            until_s = None if jam.time_s is None else max(min(jam.time_s, 0.9 * (until_s or math.inf)), TICK_S)
+    return _run(requests, cluster, controller, TICK_S)
+
+
+def _run(requests: RequestsFile, cluster: Cluster, controller: Controller | None, until_s: float | None) -> Simulated:
     os.environ.setdefault("DYN_LOG", "error")  # read at import
     from dynamo import _core
 
@@ -87,7 +118,7 @@ def run_simulator(requests: RequestsFile, cluster: Cluster, controller: Controll
         description = {"startup_time": cluster.startup_s or None, **launch_config(engine)}
         arguments["extra_engine_args" if whole else f"{role}_engine_args"] = json.dumps(description)
         arguments["num_workers" if whole else f"num_{role}_workers"] = cluster.sizes[role]
-    ticks = _Ticks(cluster, controller) if controller else None
+    ticks = _Ticks(cluster, controller, requests.last_s) if controller else None
     if ticks:
         arguments |= {
             "scaling_policy": ticks,
@@ -98,18 +129,24 @@ def run_simulator(requests: RequestsFile, cluster: Cluster, controller: Controll
         result = _core.run_mocker_trace_replay(
             [requests.path],
             trace_block_size=requests.block_tokens,
+            max_sim_time_ms=until_s and until_s * 1000,
             capture_per_request=True,
             capture_planner_details=False,
             **arguments,
         )
     except Exception as error:  # it raises nothing more particular
+        if (ticks and ticks.is_jammed) or "in-flight requests remaining" in str(error):
+            raise Jam(ticks.moved_s if ticks else None) from error
         raise TrimtabError(f"Dynamo's simulator failed: {error}") from error
     seconds = {role: float(result.summary[f"{_side(role)}_worker_seconds"]) for role in cluster.engines}
     rows = result.per_request or ()
     waits_s = [
         (row["routing_history"][0]["queue_wait_ms"] or 0) / 1000 if row["routing_history"] else 0 for row in rows
     ]
-    return Simulated(list(map(_outcome, rows)), waits_s, seconds, result.summary["duration_ms"] / 1000)
+    outcomes = list(map(_outcome, rows))
+    stuck = [outcome for _, outcome in _rows_without(requests, outcomes)] if until_s else []
+    duration_s = until_s if until_s and stuck else result.summary["duration_ms"] / 1000
+    return Simulated(outcomes + stuck, waits_s + [0] * len(stuck), seconds, duration_s)
 
 
 def _side(role: Role) -> str:
@@ -135,8 +172,9 @@ def _outcome(row: Mapping[str, Any]) -> Outcome:
 class _Ticks:
     """Shows the controller what a live deployment would, and no more."""
 
-    def __init__(self, cluster: Cluster, controller: Controller) -> None:
-        self._cluster, self._controller = cluster, controller
+    def __init__(self, cluster: Cluster, controller: Controller, last_s: float) -> None:
+        self.moved_s, self.is_jammed = 0.0, False
+        self._cluster, self._controller, self._last_s = cluster, controller, last_s
         self._telemetry: Mapping[str, Any] = {}
 
     def initial_tick_ms(self) -> float:
@@ -146,8 +184,13 @@ class _Ticks:
         self._telemetry = sample
 
     def on_tick(self, snapshot: Mapping[str, Any]) -> dict[str, float | None]:
+        now_s = snapshot["now_ms"] / 1000
+        self.moved_s = now_s if snapshot["traffic"]["shape_count"] else self.moved_s
+        if now_s > max(self.moved_s, self._last_s + self._cluster.startup_s) + _LONGEST_ANSWER_S:
+            self.is_jammed = True
+            raise Jam(self.moved_s)
         pools = {role: self._pool(role, snapshot) for role in self._cluster.engines}
-        desired = self._controller(snapshot["now_ms"] / 1000, ModelObservation(pools, self._traffic(snapshot)))
+        desired = self._controller(now_s, ModelObservation(pools, self._traffic(snapshot)))
         targets = {f"target_{_side(role)}": size for role, size in desired.items()}
         return {"target_prefill": None, **targets, "next_tick_ms": snapshot["now_ms"] + TICK_S * 1000}
 
