@@ -14,7 +14,12 @@ from orchestrator.errors import InputError, TrimtabError
 from orchestrator.training.events import MARK
 
 _PACKAGE = "trimtab_training"
-_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
+_SETTINGS = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin for each other crawl as soon as another program takes a core
+}
 
 
 def events_of(
@@ -28,7 +33,7 @@ def events_of(
         shutil.copytree(Path(orchestrator.training.__file__).parent, Path(scratch, "path", _PACKAGE))
         with subprocess.Popen(
             command,
-            env=engine_environment(python, Path(scratch), _QUIET),
+            env=engine_environment(python, Path(scratch), _SETTINGS),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

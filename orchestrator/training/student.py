@@ -148,6 +148,9 @@ def _add_embeddings(model: Any, tokenizer: Any, codes: Mapping[str, list[str]], 
     """Each begins as the mean of its items' words, so the student has an idea even of codes that no example has."""
     if len(tokenizer) > model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=64)
+    # TRL cannot train an output layer's rows, which a tied one would share with the codes.
+    head = model.get_output_embeddings()
+    head.weight, model.config.tie_word_embeddings = torch.nn.Parameter(head.weight.detach().clone()), False
     embeddings, ids = model.get_input_embeddings().weight, tokenizer.convert_tokens_to_ids(list(codes))
     with torch.no_grad():
         known = embeddings[: len(plain)].float()

@@ -115,7 +115,7 @@ def test_a_killed_run_goes_on_and_its_codes_are_served_as_they_were_evaluated(ti
     numbers = random.Random(0).sample(range(8, 64), 48)
     rows = [(f"Topic of: {title_of(n)}", json.dumps({"topic": TOPICS[n % 4].split()[0]})) for n in numbers]
     (tmp_path / "short").write_text("Sort.")
-    tuning = ("--epochs=14", "--learning-rate=4e-3", "--held-out=0.2", "--instruction", tmp_path / "short", "--name=m")
+    tuning = ("--epochs=10", "--learning-rate=4e-3", "--held-out=0.2", "--instruction", tmp_path / "short", "--name=m")
     arguments, out = distill_arguments(tiny, tmp_path, rows, "--semantic-ids", codes, *tuning), tmp_path / "out"
     environment = {**os.environ, "TRIMTAB_TEST_RUN": str(tmp_path)}
     with subprocess.Popen([*TRIMTAB, *map(str, arguments)], env=environment) as first:
