@@ -53,7 +53,7 @@ class Designer:
         document = read_document(path)
         bare = replace(document, data=_without_hardware(document.data)) if gpus else document
         base = subject_of(bare, path.absolute().parent, name)
-        data = with_absolute_paths(document.data, base.folder)
+        data = with_absolute_paths(document, base.folder)
         stated = {find_gpu(gpu).name: float(price) for gpu, price in (data.get("prices") or {}).items()}
         prices = {gpu: stated.get(gpu, math.nan) if price is None else price for gpu, price in gpus.items()}
         if unpriced := [gpu for gpu, price in prices.items() if not price > 0]:

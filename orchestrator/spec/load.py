@@ -47,10 +47,7 @@ def check_document(document: Document, folder: Path | None, engine: EngineKind |
         raise InputError(f"{document.name}: a spec is a YAML mapping with the key `models`")
     if engine:
         _set_engine(document.data, engine)
-    try:
-        spec = Spec.model_validate(document.data, context={"folder": folder} if folder else None)
-    except ValidationError as invalid:
-        raise _refusal(document, [_as_finding(error) for error in invalid.errors()]) from None
+    spec = typed_spec(document, folder)
     shapes = {name: find_shape(model) if folder else None for name, model in spec.models.items()}
     for name, model in spec.models.items():
         if folder and model.folder and not shapes[name] and (fault := syntax_fault(model.folder)):
@@ -62,6 +59,14 @@ def check_document(document: Document, folder: Path | None, engine: EngineKind |
         raise _refusal(document, errors)
     remarks = [f"{finding.severity}: {document.locate(finding.path)}: {finding.message}" for finding in findings]
     return CheckedSpec(spec, shapes, remarks)
+
+
+def typed_spec(document: Document, folder: Path | None) -> Spec:
+    """Before the rules that span sections."""
+    try:
+        return Spec.model_validate(document.data, context={"folder": folder} if folder else None)
+    except ValidationError as invalid:
+        raise _refusal(document, [_as_finding(error) for error in invalid.errors()]) from None
 
 
 def _set_engine(data: dict[str, Any], kind: EngineKind) -> None:

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from orchestrator.spec.model import Spec
+from orchestrator.spec.document import Document
+from orchestrator.spec.load import typed_spec
 
 
-def with_absolute_paths(data: Any, folder: Path) -> Any:
-    return _resolved(data, Spec.model_validate(data, context={"folder": folder}).model_dump(mode="json"))
+def with_absolute_paths(document: Document, folder: Path) -> Any:
+    return _resolved(document.data, typed_spec(document, folder).model_dump(mode="json"))
 
 
 def _resolved(written: Any, read: Any) -> Any:

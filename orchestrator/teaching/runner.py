@@ -27,12 +27,12 @@ def events_of(
 ) -> Iterator[dict[str, Any]]:
     """With several `gpus`, each gets a process. They all end when this one does, by the end of their input."""
     launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus}"] if gpus > 1 else []
-    command = [str(python), "-P", *launcher, "-m", _PACKAGE, task, json.dumps(settings, default=str)]
     refusal, last = None, ""
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch, log.open("a", buffering=1) as lines:
         shutil.copytree(Path(orchestrator.training.__file__).parent, Path(scratch, "path", _PACKAGE))
+        (file := Path(scratch, "settings.json")).write_text(json.dumps(settings, default=str))
         with subprocess.Popen(
-            command,
+            [python, "-P", *launcher, "-m", _PACKAGE, task, file],
             env=engine_environment(python, Path(scratch), _SETTINGS),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

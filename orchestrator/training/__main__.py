@@ -1,10 +1,11 @@
-"""python -m trimtab_training TASK SETTINGS, where the last is JSON."""
+"""python -m trimtab_training TASK SETTINGS, where the last is a JSON file."""
 
 import importlib
 import json
 import os
 import sys
 import threading
+from pathlib import Path
 
 from .events import Refusal, tell
 
@@ -17,7 +18,7 @@ def _end_with_the_parent() -> None:
 def main() -> None:
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
-        importlib.import_module(f"{__package__}.{sys.argv[1]}").run(json.loads(sys.argv[2]))
+        importlib.import_module(f"{__package__}.{sys.argv[1]}").run(json.loads(Path(sys.argv[2]).read_bytes()))
     except Refusal as refusal:
         tell(refusal=str(refusal))
         sys.exit(2)
