@@ -21,6 +21,7 @@ class Waker:
         self._serves = serves
         self._serving: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._waiting, self._asked = Counter[str](), Counter[str]()
+        self._found: set[str] = set()  # by all their frontends, at the last tick
 
     async def admit(self, model: str, timeout_s: float) -> bool:
         self._asked[model] += 1
@@ -46,12 +47,17 @@ class Waker:
 
     async def open_ready(self, decision: Decision, observed: ObservedState, state: State) -> None:
         sleepers: Mapping[str, float] = {n: m.idle_after for n, m in observed.spec.models.items() if m.scales_to_zero}
+        found = set()
         for name in sleepers:
             serving, is_open = observed.fleet[name], self._serving[name].is_set()
             is_up = all(pool.ready and decision[PoolKey(name, role)].desired for role, pool in serving.pools.items())
             frontends = [*serving.frontends, *serving.batch_frontends] if is_up and not is_open else []
             if frontends and all(await asyncio.gather(*(self._serves(url, serving.served_names) for url in frontends))):
-                self._serving[name].set()
+                found.add(name)
+        # A frontend says so a moment before its prefill router takes requests, so it must say so twice.
+        for name in found & self._found:
+            self._serving[name].set()
+        self._found = found
         self.in_use = {
             name
             for name, idle_after_s in sleepers.items()

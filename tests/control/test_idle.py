@@ -1,7 +1,11 @@
 """Scale to zero, in virtual time."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
+from orchestrator.control.waking import Waker
 from tests.support.control_plane import STARTUP_S, ControlPlane, model
 
 EMPTY, AWAKE = {"prefill": 0, "decode": 0}, {"prefill": 1, "decode": 1}
@@ -48,3 +52,18 @@ def test_a_variant_without_traffic_holds_no_gpu_until_its_rollout():
     plane.call("Rollout", variant="next", steps=[0.5], hold_s=600)
     plane.run(STARTUP_S + 5, rate=2)
     assert plane.shares["next"] == 0.5 and plane.pool("decode", "next").ready
+
+
+async def test_held_requests_go_only_when_the_frontend_has_been_ready_for_a_tick():
+    plane = ControlPlane({"m": sleeper()})
+    await asyncio.to_thread(plane.run, 2, rate=1)
+    controller, answers = plane.controller, iter([True, False, True, True])
+
+    async def serves(*_):
+        return next(answers)
+
+    waker, admitted = Waker(serves), []
+    for _ in range(4):
+        await waker.open_ready(controller.decision, controller.observed, {"m": SimpleNamespace(idle_s=0)})
+        admitted.append(await waker.admit("m", 0))
+    assert admitted == [False, False, False, True]
