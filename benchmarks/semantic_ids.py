@@ -20,7 +20,7 @@ from tests.support.deployment import trimtab
 from tests.support.lessons import write_lesson
 from tests.support.specs import SMALL_MODEL
 
-PAIRS = 500
+EXAMPLES = 400
 BASELINES = """
 import json, sys
 import numpy as np
@@ -80,15 +80,13 @@ def compare_codes(catalogue, folder):
 
 
 def compare_students(items, folder):
-    """The task is whether two books have the same first author, and the catalogue itself is the teacher."""
-    rng, authors, rows = random.Random(0), by_author(items), []
-    for number in range(PAIRS):
-        mine, other = rng.sample(authors, 2)
-        pair = rng.sample(mine, 2) if number % 2 else (rng.choice(mine), rng.choice(other))
-        prompt = "\n".join(" by ".join(items[index].texts) for index in pair)
-        rows.append((prompt, json.dumps({"same": bool(number % 2)})))
-    requests, answers = write_lesson(folder, rows, [{"role": "system", "content": "Same author?"}])
-    common = ("--student", SMALL_MODEL, "--requests", requests, "--answers", answers, "--held-out=0.2", "--epochs=1")
+    """The task is whether a book is part of a series, as half of these are. Its title says so, by a number."""
+    rng, rows = random.Random(0), []
+    for is_part in (True, False):
+        books = rng.sample([item for item in items if ("#" in item.texts[0]) == is_part], EXAMPLES // 2)
+        rows += [(" by ".join(book.texts), json.dumps({"series": is_part})) for book in books]
+    requests, answers = write_lesson(folder, rows, [{"role": "system", "content": "In a series?"}])
+    common = ("--student", SMALL_MODEL, "--requests", requests, "--answers", answers, "--held-out=0.25", "--epochs=1")
     for name, flags in {"titles": (), "codes": ("--semantic-ids", folder / "ids")}.items():
         run = trimtab(
             "distill", *common, "--learning-rate=1e-3", *flags, "--out", folder / name, "--json", timeout_s=3600

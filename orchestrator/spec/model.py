@@ -111,7 +111,9 @@ def _located(source: str, info: ValidationInfo) -> str:
         return source
     if url := re.match(r"([A-Za-z][\w+.-]*):/", source):
         if url[1].lower() != "s3":
-            raise ValueError(f"{url[1]}:// is not supported; give a hub id, a folder, s3://, wandb:// or models:/")
+            raise ValueError(
+                f"{url[1]}:// is not supported; give a hub id, a folder, s3://BUCKET/FOLDER, wandb:// or models:/"
+            )
         if not re.match(r"..://[\w.-]+(/|$)", source):
             raise ValueError("write it as s3://BUCKET/FOLDER")
         return s3.SCHEME + source[len(s3.SCHEME) :]

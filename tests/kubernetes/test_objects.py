@@ -100,6 +100,14 @@ def test_a_model_called_like_anothers_discovery_keeps_its_own_service():
     assert release.base("a-discovery") == release.discovery("a", ["a"]) != release.discovery("a", ["a", "a-discovery"])
 
 
+@pytest.mark.parametrize(
+    "source", ["wandb://team/lora:live", "wandb://team/project/lora", "models:/lora", "models://a@b"]
+)
+def test_a_registrys_source_must_be_whole(source):
+    with pytest.raises(InputError, match=r"adapters.a: write it as"):
+        objects(adapters={"a": source})
+
+
 @pytest.mark.parametrize("source", ["gs://b/m", "https://example.com/m", "hf://org/m", "S3:/b/m", "s3://", "file:///m"])
 def test_a_source_that_cannot_be_fetched_is_refused(source):
     with pytest.raises(InputError, match=r"adapters.a: .*s3://BUCKET/FOLDER"):
