@@ -1,6 +1,7 @@
 """A source in a real MLflow server, which runs inside the cluster's network."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,7 +42,9 @@ def test_a_revision_waits_for_its_alias_and_all_its_workers_load_that_version(pr
         one_each = {"controller": {"replicas": 1}, "frontend": {"replicas": 1}}
         release = Release(node, "aliased")
         release.install({"models": {"m": model}, "kubernetes": one_each | {"registrySecret": "mlflow"}})
-        release.wait_for(lambda: "waits for its registry: models:/m@live" in release.events(), 180)
+        release.wait_for(
+            lambda: re.search("waits for its registry: models:/m@live: .*not found", release.events()), 180
+        )
         assert not release.items("pods", component="aggregated")
 
         monkeypatch.setenv("MLFLOW_TRACKING_URI", settings["MLFLOW_TRACKING_URI"])

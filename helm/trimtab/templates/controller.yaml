@@ -15,6 +15,8 @@ spec:
       env:
         - {name: DYN_DISCOVERY_BACKEND, value: kubernetes}
         - {name: DYN_LOG, value: warn}
+        - {name: HOME, value: /var/cache/scratch}
+        - {name: TMPDIR, value: /var/cache/scratch}
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
@@ -42,6 +44,7 @@ spec:
         requests: {cpu: 250m, memory: 512Mi}
         limits: {memory: 1Gi}
       volumeMounts:
+        - {name: scratch, mountPath: /var/cache/scratch}  # for the registries' clients
         {{- if $controller.tlsSecret }}
         - {name: tls, mountPath: /run/trimtab/tls, readOnly: true}
         {{- end }}
@@ -49,6 +52,7 @@ spec:
         - {name: keys, mountPath: /run/trimtab/keys, readOnly: true}
         {{- end }}
   volumes:
+    - {name: scratch, emptyDir: {sizeLimit: 100Mi}}
     {{- with $keys }}
     - {name: keys, secret: {secretName: {{ quote . }}}}
     {{- end }}
