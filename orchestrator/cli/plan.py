@@ -97,7 +97,8 @@ def plan(
     lost = [*report.ruled_out(found), *list(report.losers(found))[:_LOSERS_SHOWN]]
     lines = [*report.savings(found), *(f"{name}: {why}" for name, why in lost), *(f"note: {note}" for note in notes)]
     files = ", ".join(str(file) for file in (spec_file, page) if file)
-    results.print("\n".join(filter(None, [*lines, report.lines_to_paste(found)])), soft_wrap=True)
+    lines += ["If you want fixed sizes, paste this.", paste] if (paste := report.lines_to_paste(found)) else []
+    results.print("\n".join(lines), soft_wrap=True)
     results.print(f"See {files} and {result_file}", soft_wrap=True)
 
 
