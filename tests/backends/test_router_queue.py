@@ -44,3 +44,10 @@ def test_an_overloaded_replay_refuses_what_the_queue_cannot_hold(tmp_path):
     answered = [outcome for outcome in outcomes if not outcome.error]
     assert len(outcomes) == 600 and len(answered) == pytest.approx(2 * 100 + 11, abs=3)
     assert 10 / 2 < max(outcome.ttft_s for outcome in answered) < 12 / 2
+
+
+def test_a_preempted_request_is_not_counted_as_cached(tmp_path):
+    simulated = {"profile": linear_profile(tmp_path, 0.01), "kvBlocks": 40}
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), simulated=simulated, pools={"aggregated": {}})
+    with replay_of(load_subject(spec, None), [Request(n / 100, 1500, 1000) for n in range(20)], tmp_path) as replay:
+        assert not any(outcome.cached_tokens or outcome.error for outcome in replay.run().outcomes)

@@ -158,11 +158,13 @@ def _seconds(milliseconds: float | None) -> float | None:
 
 
 def _outcome(row: Mapping[str, Any]) -> Outcome:
+    # A request that was preempted finds its own blocks again, which is no hit.
+    first = row["admission_history"][0] if row["readmission_count"] else row
     return Outcome(
         due_s=row["arrival_time_ms"] / 1000,
         input_tokens=row["input_length"],
         output_tokens=row["output_length"],
-        cached_tokens=row["reused_input_tokens"],
+        cached_tokens=first["reused_input_tokens"],
         ttft_s=_seconds(row["ttft_ms"]),
         itl_s=_seconds(row["itl_ms"]),
         error=None if row["terminal_status"] == "completed" else row["terminal_status"],

@@ -44,7 +44,7 @@ async def run_job(job: Job, journal: Journal, pacer: Pacer, say: Callable[[str],
         running, failures = running - 1, failures + 1 if (result["error"] or {}).get("code") in _ENDPOINTS_FAULT else 0
         freed.set()
         # Or it would fail the whole file, row by row.
-        if failures >= _MAX_FAILURES_IN_A_ROW or len(sender.unserved) == len(job.survey.targets):
+        if result["error"] and (failures >= _MAX_FAILURES_IN_A_ROW or sender.unserved.keys() == job.survey.targets):
             raise TrimtabError(
                 f"The endpoint does not serve: {result['error']['message']}\nRun the same command again to go on."
             )

@@ -72,6 +72,7 @@ class Sender:
                 self._outage.ended()
                 self._pacer.answered(began_s, time.monotonic())
                 self._served.add(row.target)
+                self.unserved.pop(row.target, None)
                 if self._schema:
                     self._schema.clean(answer)
                 return result | {
