@@ -8,6 +8,9 @@ import aiohttp
 
 from orchestrator.worker.prometheus import RUNNING_REQUESTS, total
 
+# An Envoy that is short of memory hangs up after a second, and aiohttp then tries once more.
+_ANSWER_S = 5
+
 
 class Probes:
     def __init__(self, session: aiohttp.ClientSession) -> None:
@@ -28,11 +31,11 @@ class Probes:
 
     async def answers(self, url: str, path: str = "/live") -> bool:
         try:
-            async with self._session.get(f"{url}{path}", timeout=aiohttp.ClientTimeout(total=2)):
+            async with self._session.get(f"{url}{path}", timeout=aiohttp.ClientTimeout(total=_ANSWER_S)):
                 return True
         except TimeoutError:
             return False
-        except aiohttp.ClientError:  # it has closed its port, and is on its way out
+        except aiohttp.ClientError:  # it sheds load, or has closed its port and is on its way out
             return True
 
     async def listens(self, host: str, port: int) -> bool:

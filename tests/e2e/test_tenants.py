@@ -216,8 +216,9 @@ def test_slow_uploads_take_bounded_memory_and_get_a_clear_refusal(up):
         assert refusal.status_code == 503 and refusal.headers["retry-after"] and "overloaded" in refusal.text
     up.wait_for(is_served)
     with ExitStack() as stack:
-        for upload in [begin(stack) for _ in range(70)]:  # all are let in before any has taken memory
-            with suppress(ConnectionError):
+        uploads = [begin(stack) for _ in range(70)]  # all are let in before any has taken memory
+        with pytest.raises(ConnectionError):
+            for upload in uploads:
                 upload.sendall(bytes(40_000_000))
         assert gateway.memory_info().rss < 2.3e9
     up.wait_for(is_served)
