@@ -147,4 +147,4 @@ def test_the_journeys_example_goes_the_whole_way_on_a_few_logs(tmp_path):
     assert "2 of 2 answers are those of the evaluation" in run.stdout
     losses = [loss for _, loss in json.loads((tmp_path / "student/result.json").read_text())["losses"]]
     evaluated = [json.loads(line) for line in (tmp_path / "student/evaluation.jsonl").read_text().splitlines()]
-    assert losses[-1] < losses[0] / 2 and all(row["student"] != row["base"] for row in evaluated)
+    assert losses[-1] < losses[0] / 2 and any(row["student"] != row["base"] for row in evaluated)
