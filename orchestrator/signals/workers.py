@@ -34,10 +34,17 @@ def serving_steps(latest: Mapping[tuple[str, int], bytes], serving_ids: Collecti
 
 
 def as_paid_for(pool: PoolObservation, role: Role, engine: EngineKind) -> PoolObservation:
-    """A mock decode worker reports each prompt that it is handed as one that it has read, in no time."""
-    if engine is not EngineKind.MOCK or role.prefills:
+    """Each engine reports some of a decode worker's requests as prefill, although their prompts are read elsewhere."""
+    if role is not Role.DECODE:
         return pool
-    return replace(pool, steps=[step._replace(prefill_tokens=0) for step in pool.steps])
+
+    def corrected(step: Step) -> Step:
+        if engine is EngineKind.MOCK:  # each prompt that it is handed counts as read, in no time
+            return step._replace(prefill_tokens=0)
+        # To vLLM, a request that waits for a slot is a prefill until it has asked for its KV.
+        return step._replace(queued_prefills=0, queued_decodes=step.queued_prefills + step.queued_decodes)
+
+    return replace(pool, steps=[corrected(step) for step in pool.steps])
 
 
 class WorkerSignals:

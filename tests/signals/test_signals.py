@@ -73,3 +73,10 @@ async def test_the_blocks_that_windows_take_are_not_counted_as_capacity(tmp_path
 def test_a_prompt_that_a_mock_decode_worker_was_handed_is_not_its_work(engine, role, tokens):
     pool = PoolObservation(WorkerCounts(1), [Step(0.03, 2000, 3, 6000)])
     assert as_paid_for(pool, Role(role), EngineKind(engine)).steps == [Step(0.03, tokens, 3, 6000)]
+
+
+@pytest.mark.parametrize(("role", "queued"), [("decode", (0, 4)), ("aggregated", (3, 1)), ("prefill", (3, 1))])
+def test_requests_that_wait_for_a_slot_on_a_real_decode_worker_are_queued_decodes(role, queued):
+    pool = PoolObservation(WorkerCounts(1), [Step(queued_prefills=3, queued_decodes=1)])
+    (step,) = as_paid_for(pool, Role(role), EngineKind.GPU).steps
+    assert (step.queued_prefills, step.queued_decodes) == queued
