@@ -45,7 +45,7 @@ def _wish(role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Dema
     rate = state.estimates.latest_rate.mean
     if is_panic := waiting > max(t.panic_queue * rate * targets.ttft_s, t.panic_requests):
         # For every pool that the queue will pass. It is not remembered: if it clears, the new workers are called off.
-        load = rate * demand.worker_s
+        load = max(rate * demand.worker_s, demand.in_use * bool(demand.waiting))  # mean lengths lag in thin traffic
         queued_s = max(waiting * demand.worker_s + (load - ready) * startup_s, 0)
         wanted = max(wanted, math.ceil(t.panic_margin * load + queued_s / (t.catch_up * startup_s)))
     is_missing = state.missing.weight >= 1 and state.missing.mean > 1 - targets.attainment

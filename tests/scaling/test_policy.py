@@ -199,6 +199,14 @@ def test_longer_prompts_that_are_served_behind_a_queue_are_believed():
     assert believed[500] > 1900 and believed[8000] > 7000
 
 
+def test_a_full_worker_gets_help_before_thin_traffic_shows_that_answers_have_grown():
+    fleet = Fleet(1, 1)
+    fleet.run(600, rate=0.1)
+    assert fleet.sizes() == (1, 1)
+    full = Step(0.03, decode_requests=4, kv_tokens=40_000, queued_decodes=4)
+    assert fleet.run(20, 0.1, with_pool(Role.DECODE, steps=[full], most_requests=4))[-1] == (1, 2)
+
+
 def test_a_steady_climb_is_foreseen():
     fleet = Fleet(5, 5, startup_s=60)
     fleet.run(1200, 20)
