@@ -53,6 +53,7 @@ def pytest_collection_modifyitems(config, items):
     # Lanes for `-n 2`: the real engine's tests compute, the others mostly wait, and there is memory for one of each.
     for item in items:
         is_heavy = any(map(item.get_closest_marker, ("cpu_engine", "gpu_engine", "images")))
+        is_heavy |= item.path.parent.name in ("scaling", "worker")  # these even the lanes out
         item.add_marker(pytest.mark.xdist_group("heavy" if is_heavy else "light"))
 
 
