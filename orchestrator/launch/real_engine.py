@@ -90,21 +90,22 @@ def encoding_arguments(model: Model, role: Role) -> list[str]:
 
 def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any] | None:
     device = {"kv_buffer_device": "cpu"} if model.engine.kind is EngineKind.CPU else {}
-    connectors = [lmcache.connector(ports.cache, f"{WORKER_PACKAGE}.salted_lmcache")] if model.cache_of(role) else []
+    connectors = [lmcache.connector(ports.cache, f"{WORKER_PACKAGE}.cache_connector")] if model.cache_of(role) else []
     if role in (Role.PREFILL, Role.DECODE):
         connectors.append(
             {
                 "kv_connector": "NixlConnector",
                 "kv_connector_module_path": f"{WORKER_PACKAGE}.handoff.connector",
                 "kv_role": "kv_consumer" if role.decodes else "kv_producer",
-                **({"kv_load_failure_policy": "recompute"} if role.decodes else {}),
             }
         )
     connectors = [connector | device for connector in connectors]
-    if len(connectors) < 2:
-        return connectors[0] if connectors else None
-    both = {"connectors": connectors}
-    return {"kv_connector": "MultiConnector", "kv_role": "kv_both", "kv_connector_extra_config": both, **device}
+    if not connectors:
+        return None
+    both = {"kv_connector": "MultiConnector", "kv_role": "kv_both", **device}
+    outermost = both | {"kv_connector_extra_config": {"connectors": connectors}} if connectors[1:] else connectors[0]
+    # KV that cannot be loaded is a miss, not a failed request. vLLM reads this from the outermost connector alone.
+    return outermost | {"kv_load_failure_policy": "recompute"}
 
 
 def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:

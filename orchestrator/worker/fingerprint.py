@@ -7,6 +7,7 @@ from pathlib import Path
 
 _MODEL_FILES = ("*config.json", "*.safetensors", "*.bin", "*.pt", "*.gguf", "*.py")
 _SAMPLES_PER_FILE, _SAMPLE_BYTES = 128, 4096  # reading all of a large model twice would add minutes to each start
+_KV_FORMAT = 2  # raise it when stored KV gets another meaning, or when what an earlier release stored may be wrong
 
 
 def weights_digest(model: Path) -> str:
@@ -26,7 +27,8 @@ def stored_kv_identity(layout: str, model: Path) -> str:
     is_hub_commit = model.parent.name == "snapshots"  # which never changes, however often it is downloaded
     written = model.name if is_hub_commit else [path.stat().st_mtime_ns for path in _files(model)]
     packages = sorted(f"{package.name} {package.version}" for package in distributions())
-    return hashlib.sha256(repr((layout, weights_digest(model), written, packages)).encode()).hexdigest()[:16]
+    identity = (_KV_FORMAT, layout, weights_digest(model), written, packages)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 
 def _files(model: Path) -> list[Path]:
