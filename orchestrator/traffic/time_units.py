@@ -12,7 +12,7 @@ SECONDS_IN = dict(zip(TimeUnit, (1e-9, 1e-6, 1e-3, 1, 60, 3600, 86_400), strict=
 DATES_S = (1e9, 4e9)  # the years 2001 to 2096
 _RECENT_S = (1.42e9, 2.2e9)  # 2015 to 2039
 _SINCE_1970 = (TimeUnit.SECONDS, TimeUnit.MILLISECONDS, TimeUnit.MICROSECONDS, TimeUnit.NANOSECONDS)
-_SPREADSHEET_DAYS = (42_000, 51_000)  # the same years, as a spreadsheet stores dates
+_SPREADSHEET_DAYS = (40_000, 51_000)  # those years as a spreadsheet stores dates, counted from 1900 or from 1904
 
 
 def unit_of(times: Sequence[float], usual: TimeUnit) -> TimeUnit:
@@ -42,8 +42,10 @@ def _milliseconds_or(values: NDArray[np.float64]) -> TimeUnit | None:
 
 
 def _seconds_or(values: NDArray[np.float64]) -> TimeUnit | None:
-    is_day = 0 <= values[0] <= values[-1] < 1 or _SPREADSHEET_DAYS[0] < values[0] < _SPREADSHEET_DAYS[1]
-    if is_day and 0 < values[-1] - values[0] < 31 and (abs(values - values.round(4)) > 1e-9).any():
+    is_date = _SPREADSHEET_DAYS[0] < values[0] < _SPREADSHEET_DAYS[1] and (values % 1).any()
+    # A burst within one second is likelier than a time of day, unless it has finer digits than people give seconds.
+    is_time_of_day = 0 <= values[0] <= values[-1] < 1 and (abs(values - values.round(3)) > 1e-9).any()
+    if (is_date or is_time_of_day) and 0 < values[-1] - values[0] < 31:
         return TimeUnit.DAYS
     # Whole minutes are somebody's timetable.
     is_sparse = len(values) >= 50 and np.median(np.diff(values)) >= 100 and (values % 60).any()

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 from dateutil import parser
@@ -21,6 +21,14 @@ _TIME_OF_DAY = re.compile(r"\d:\d\d|\dT\d{4}")
 _MAX_DATE = 60
 _NO_DAY = datetime(1970, 1, 1)
 _DAY_S = 86_400
+_CALENDAR = parser.parserinfo()
+# Hours from UTC, of the names that mean one zone only. CST, IST and BST are not among them.
+_ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
+_ZONES |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
+# Each of these is told by the other, where a column has both.
+_PAIRED_ZONES = ({"CST": -6, "CDT": -5}, {"GMT": 0, "BST": 1})
+_ZONE_NAME = re.compile(r"(?<=[\d ])(?![AP]M\b)([A-Z]{1,5})(?= \d{4}$|$)", re.IGNORECASE)
+_OFFSET_AFTER_NAME = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)", re.IGNORECASE)
 
 
 def column_seconds(cells: Sequence[Line], usual_mark: str, unit: TimeUnit | None) -> list[float]:
@@ -34,7 +42,8 @@ def column_seconds(cells: Sequence[Line], usual_mark: str, unit: TimeUnit | None
     if (clock := _CLOCK.fullmatch(cells[0][1])) and not clock[3]:
         return _two_part_seconds(cells, unit)
     day_first = _day_comes_first(cells)
-    seconds = [_date_seconds(number, cell, day_first=day_first) for number, cell in cells]
+    zones = _zones_of(cells)
+    seconds = [_date_seconds(number, cell, zones, day_first=day_first) for number, cell in cells]
     undated = [abs(moment) < 500 * _DAY_S for moment in seconds]
     if any(undated) and not all(undated):
         number, cell = cells[undated.index(not undated[0])]
@@ -108,18 +117,49 @@ def _day_comes_first(cells: Sequence[Line]) -> bool:
     return day_first
 
 
-def _date_seconds(number: int, cell: str, *, day_first: bool) -> float:
+def _zone_name(cell: str) -> re.Match[str] | None:
+    """Where `date` or a spreadsheet writes it: at the end, or before the year."""
+    if cell[-1:].isdigit() and cell[-5:-4] != " ":
+        return None
+    name = _ZONE_NAME.search(cell, 0, _MAX_DATE)
+    return name if name and _CALENDAR.month(name[1]) is None else None
+
+
+def _zones_of(cells: Sequence[Line]) -> dict[str, tzinfo]:
+    """By name. Only the times between rows matter, so a name that all rows have need not be known."""
+    names = {(name[1].upper() if (name := _zone_name(cell)) else ""): number for number, cell in reversed(cells)}
+    hours = dict.fromkeys(names, 0) | _ZONES if len(names) == 1 else dict(_ZONES)
+    for pair in _PAIRED_ZONES:
+        hours |= pair if pair.keys() <= names.keys() else {}
+    if unknown := [name for name in names if name and name not in hours]:
+        fix = "write each time with its offset, like 2024-12-31 23:59:59-08:00"
+        raise BadLine(names[unknown[0]], f"cannot tell which time zone {unknown[0]} is; {fix}")
+    if "" in names and any(hours.get(name) for name in names):
+        raise BadLine(names[""], "this time names no time zone, and others do; give every row one, or none")
+    return {name: timezone(timedelta(hours=offset)) for name, offset in hours.items()}
+
+
+def _date_seconds(number: int, cell: str, zones: Mapping[str, tzinfo], *, day_first: bool) -> float:
     if (clock := _CLOCK.fullmatch(cell)) and clock[3]:  # it may be a stopwatch's, past 24 hours
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(f"{clock[3]}.{clock[4] or 0}")
-    moment = None
+    moment, name = None, _zone_name(cell)
     if len(cell) <= _MAX_DATE and _TIME_OF_DAY.search(cell):
+        # dateutil would take a name for this machine's zone or for none, and GMT+2 for two hours behind.
+        plain = (cell[: name.start()] + cell[name.end() :]).strip() if name else _OFFSET_AFTER_NAME.sub("", cell)
         with suppress(ValueError):
-            moment = datetime.fromisoformat(cell)  # a hundred times quicker than what follows
+            moment = datetime.fromisoformat(plain)  # a hundred times quicker than what follows
         with suppress(ValueError, OverflowError):
-            moment = moment or parser.parse(cell, default=_NO_DAY, dayfirst=day_first and bool(_YEAR_LAST.match(cell)))
+            is_day_first = day_first and bool(_YEAR_LAST.match(cell))
+            moment = moment or parser.parse(plain, default=_NO_DAY, dayfirst=is_day_first, tzinfos=_stated_offset)
     if not moment:
         raise BadLine(number, f"the time is {cell!r:.40}; write it like 2024-12-31 23:59:59.5, or in seconds")
     try:
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zones[name[1].upper()] if name else UTC)).timestamp()
     except ValueError:
         raise BadLine(number, f"the time is {cell!r:.40}; no place has that offset from UTC") from None
+
+
+def _stated_offset(name: str | None, offset_s: int | None) -> int | None:
+    if name and offset_s is None:
+        raise ValueError("a time zone's name stands in an unusual place")
+    return offset_s
