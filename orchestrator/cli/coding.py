@@ -49,7 +49,7 @@ def code_items(
             "encoder": fit.encoder,
             "encoder_commit": fit.encoder_commit,
         }
-        run_task(python, "quantizer", settings, catalogue.folder / "training.log")
+        run_task(python, "quantizer", settings, catalogue.folder / "training.log", most_gpus=1)
         with np.load(Path(work, "coded.npz")) as coded:
             codes, errors = coded["codes"], coded["errors"]
     catalogue.add(items, codes.tolist())

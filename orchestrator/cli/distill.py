@@ -46,7 +46,6 @@ def distill(
     as_json: Json = False,
 ) -> None:
     """Train a small student on a teacher's answers, by LoRA."""
-    from orchestrator.backends.local.host import find_gpus
     from orchestrator.backends.local.model_files import folder_of_source
     from orchestrator.cli.terminal import print_json, results, say
     from orchestrator.cli.training import run_task
@@ -87,7 +86,7 @@ def distill(
         if not is_finished(work):
             places = {"student": folder_of_source("--student", student, say), "out": out, "work": work, "parts": PARTS}
             task = {**lesson.settings, **places, "max_tokens": max_tokens}
-            run_task(training_python, "student", task, work / "training.log", len(find_gpus()))
+            run_task(training_python, "student", task, work / "training.log")
         result = {"format": FORMAT, "student": student, "settings": settings, "examples": counts}
         result |= conclude(out, lesson, answer_schema, name)
         page, result_file = write_student_page(out, result, notes), write_result(result, out)

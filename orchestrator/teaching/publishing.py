@@ -29,6 +29,8 @@ class Destination:
             is_wandb = publish.startswith(registry.WANDB)
             if not (registry.is_well_formed(publish) and registry.is_alias(publish) and (is_wandb or "@" in publish)):
                 raise InputError("--publish: write it as wandb://ENTITY/PROJECT/NAME:ALIAS or models:/NAME@ALIAS")
+            if fault := _naming_fault(publish):
+                raise InputError(f"--publish: {fault}")
             runs = publish.rpartition("/")[0] if is_wandb else _USUAL_EXPERIMENT
             if log and (log != runs if is_wandb else log.startswith(registry.WANDB)):
                 raise InputError(f"--log: a run lies beside what it publishes, such as in {runs}")
@@ -57,3 +59,19 @@ class Destination:
                 f"{error}\nThe student is in {folder}. The same command sends it, and trains no more."
             ) from None
         return version
+
+
+def _naming_fault(target: str) -> str | None:
+    """The registries check names only when they are given the files."""
+    if target.startswith(registry.WANDB):
+        name = target.rpartition("/")[2].partition(":")[0]
+        is_allowed = re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name)
+        return None if is_allowed else "W&B takes a name of at most 128 letters, digits, dots, dashes and underscores"
+    name, _, alias = target.removeprefix(registry.MLFLOW).partition("@")
+    if re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
+        return f"MLflow keeps the alias `{alias}` for itself; choose another, such as @live"
+    if not re.fullmatch(r"[\w-]{1,255}", alias):
+        return "MLflow takes an alias of at most 255 letters, digits, dashes and underscores"
+    if ":" in name or name.startswith("..") or name.strip() in ("", "."):
+        return "MLflow takes no name that has a colon, or that looks like a path"
+    return None

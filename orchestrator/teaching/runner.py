@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +23,18 @@ _SETTINGS = {
 
 
 def events_of(
-    python: Path, task: str, settings: Mapping[str, Any], log: Path, gpus: int = 0
+    python: Path, task: str, settings: Mapping[str, Any], log: Path, gpus: Sequence[str] = ()
 ) -> Iterator[dict[str, Any]]:
     """With several `gpus`, each gets a process. They all end when this one does, by the end of their input."""
-    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", f"--num_processes={gpus}"] if gpus > 1 else []
+    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", f"--num_processes={len(gpus)}"] if gpus[1:] else []
+    devices = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
     refusal, last = None, ""
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch, log.open("a", buffering=1) as lines:
         shutil.copytree(Path(orchestrator.training.__file__).parent, Path(scratch, "path", _PACKAGE))
         (file := Path(scratch, "settings.json")).write_text(json.dumps(settings, default=str))
         with subprocess.Popen(
             [python, "-P", *launcher, "-m", _PACKAGE, task, file],
-            env=engine_environment(python, Path(scratch), _SETTINGS),
+            env=engine_environment(python, Path(scratch), _SETTINGS | devices),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

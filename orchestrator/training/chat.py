@@ -9,6 +9,7 @@ from .events import Refusal
 
 Messages = Sequence[Mapping[str, str]]
 IGNORED = -100  # a label that the loss passes over
+_MARK = "\ue000"  # of private use, so no template has it
 
 
 class Chat:
@@ -23,10 +24,15 @@ class Chat:
     def answer(self, messages: Messages, options: Mapping[str, Any], text: str) -> list[int]:
         """Tokenized apart from the prompt, as it will be generated, and up to the token that ends the turn."""
         prompt = self._rendered(messages, options, is_open=True)
-        whole = self._rendered([*messages, {"role": "assistant", "content": text}], options, is_open=False)
-        if whole.startswith(prompt) and (end := whole.rfind(text)) >= len(prompt):
-            closing = self._encoded(whole[end + len(text) :].rstrip())
-            return self._encoded(whole[len(prompt) : end + len(text)]) + (closing or [self.tokenizer.eos_token_id])
+        whole, marked = (
+            self._rendered([*messages, {"role": "assistant", "content": content}], options, is_open=False)
+            for content in (text, _MARK)
+        )
+        # The text itself cannot show where it ends: `end` is also found in `<|im_end|>`.
+        closing = marked.rpartition(_MARK)[2]
+        written = whole.removeprefix(prompt).removesuffix(closing)
+        if whole == prompt + written + closing and text.strip() in written:
+            return self._encoded(written) + (self._encoded(closing.rstrip()) or [self.tokenizer.eos_token_id])
         return [*self._encoded(text), self.tokenizer.eos_token_id]  # the template rewrites earlier turns
 
     def _rendered(self, messages: Messages, options: Mapping[str, Any], *, is_open: bool) -> str:

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from orchestrator.backends.local.host import Host, Needs, claim_free_port, claim_port, find_gpus
+from orchestrator.backends.local.host import Host, Needs, claim_free_port, claim_idle_gpus, claim_port, find_gpus
 from orchestrator.backends.local.logs import cause_of_exit
 from orchestrator.errors import TrimtabError
 
@@ -46,3 +46,18 @@ def test_the_cause_of_an_exit_is_the_engines_error_not_its_echo(tmp_path):
         "WARNING leaked object KeyError: 'x'\n"
     )
     assert cause_of_exit(tmp_path / "log", 0) == "ValueError: too little memory for the KV cache"
+
+
+def test_training_takes_only_the_gpus_that_are_free(tmp_path, monkeypatch):
+    serving, foreign, free = (f"GPU-{uuid.uuid4()}" for _ in range(3))
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{serving}, 0\\n{foreign}, 70000\\n{free}, 4\\n'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with ExitStack() as claims:
+        assert Host(find_gpus(), 100).claim(Needs(1, 1), claims) == [serving]  # a worker that has yet to load
+        assert claim_idle_gpus(claims) == [free]
+        with pytest.raises(TrimtabError, match="Every GPU is in use"):
+            claim_idle_gpus(claims)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        assert claim_idle_gpus(claims) == []

@@ -1,5 +1,6 @@
 """This machine's ports, GPUs and memory, shared out so that no two workers or deployments collide."""
 
+import itertools
 import os
 import random
 import shutil
@@ -17,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 # Below the kernel's ephemeral ports, or an outgoing connection could take one while its worker is still loading.
 _PORTS = range(20_000, 32_000)
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_IDLE_MIB = 1024  # a desktop takes less of a GPU, and a model more
 
 
 @dataclass(frozen=True)
@@ -60,17 +62,32 @@ def claim_free_port(claims: ExitStack) -> int:
     raise TrimtabError(f"No port is free between {_PORTS.start} and {_PORTS.stop}")
 
 
-def find_gpus() -> list[str]:
-    """The UUIDs of the GPUs that this process may use."""
+def _ask_driver(*fields: str) -> list[list[str]]:
+    """A row for each GPU."""
     if not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
     listing = subprocess.run(query, capture_output=True, text=True)
-    gpus = listing.stdout.split() if listing.returncode == 0 else []
+    return [line.split(", ") for line in listing.stdout.splitlines() if line] if listing.returncode == 0 else []
+
+
+def find_gpus() -> list[str]:
+    """The UUIDs of the GPUs that this process may use."""
+    gpus = [row[0] for row in _ask_driver("uuid")]
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return gpus
     names = [name for name in map(str.strip, visible.split(",")) if name]
     return [gpu for index, gpu in enumerate(gpus) if any(name == str(index) or gpu.startswith(name) for name in names)]
+
+
+def claim_idle_gpus(claims: ExitStack, most: int | None = None) -> list[str]:
+    """Those that no worker has claimed and no other program fills. Empty on a machine without GPUs."""
+    gpus, used_mib = find_gpus(), {row[0]: row[-1] for row in _ask_driver("uuid", "memory.used")}
+    idle = (gpu for gpu in gpus if not (used_mib[gpu].isdigit() and int(used_mib[gpu]) > _IDLE_MIB))
+    claimed = list(itertools.islice((gpu for gpu in idle if _claim(gpu, claims)), most))
+    if gpus and not claimed:
+        raise TrimtabError("Every GPU is in use. Stop what runs there, or set CUDA_VISIBLE_DEVICES= to use the CPU.")
+    return claimed
 
 
 def available_memory() -> int:
