@@ -16,6 +16,7 @@ from orchestrator.control.api.service import ControlService
 from orchestrator.control.intake import Intake
 from orchestrator.control.loop import Controller
 from orchestrator.control.waking import Waker
+from orchestrator.control.watches import watch_handoffs
 from orchestrator.signals.live import LiveSignals
 
 _SCRAPE_TIMEOUT_S = 3
@@ -38,7 +39,8 @@ async def controller_of(
             signals = stack.enter_context(closing(LiveSignals(runtime, session)))
             controller = Controller(backend, signals, waker, feed, intake=intake)
             await stack.enter_async_context(serve_api(ControlService(controller, session), listener))
-            stack.callback(asyncio.create_task(pass_on_abandoned(controller, session)).cancel)
+            for chore in (pass_on_abandoned, watch_handoffs):
+                stack.callback(asyncio.create_task(chore(controller, session)).cancel)
             yield controller
     finally:
         runtime.shutdown()

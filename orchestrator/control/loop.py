@@ -64,6 +64,7 @@ class Controller:
         self.steps: dict[str, StepSample] = {}
         self.recorder = EventRecorder({})  # on the wall clock
         self.failure: str | None = None
+        self.watched: Mapping[str, str] = {}  # problems that are looked for beside the ticks
         self.ticked_s = self.clock.monotonic()
         self._backend, self._signals, self._waker = backend, signals, waker
         self._policy = Policy(Goal({}, {}))
@@ -107,6 +108,7 @@ class Controller:
         else:
             self._checkpoints.forget()
         problems = {"gateway": unfed, "memory": self._checkpoints.problem, "usage": self.bookkeeper.problem}
+        problems |= self.watched
         observed = replace(observed, problems={**observed.problems, **{k: v for k, v in problems.items() if v}})
         goal = self._goal(observed)
         self._policy.retarget(goal)

@@ -6,6 +6,7 @@ from orchestrator.launch.command import Command, Site, entry_point
 
 _BUCKETS_PER_DOUBLING = 2
 _DOUBLINGS_EACH_WAY = 5
+_INTERNAL_MEDIA = "DYN_MM_ALLOW_INTERNAL"
 
 
 def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = False) -> Command:
@@ -21,13 +22,16 @@ def frontend_command(site: Site, host: str, port: int, *, has_peers: bool = Fals
         **_buckets_around("TTFT", targets.ttft),
         **_buckets_around("ITL", targets.itl),
         "DYN_HTTP_OVERLOAD_STATUS_CODE": "503",  # not 529, which few clients know
-        # A worker checks a request's images, and its refusal can only be a 400 if the stream has not begun.
-        "DYN_HTTP_PRE_COMMIT_ERROR_PEEK_MS": "3000",
+        # A stream begins with its first token. Until then a refusal can be a 400, and a lost request be run again.
+        "DYN_HTTP_PRE_COMMIT_ERROR_PEEK_MS": "900000",
         # For this long a leaving frontend would answer 503 on connections that clients keep alive. With 0 it closes
         # the idle ones at once, and the others when their streams end.
         "DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS": "0",
     }
+    if allowed := site.model.engine.env.get(_INTERNAL_MEDIA):
+        environment[_INTERNAL_MEDIA] = allowed  # the frontend checks an image's URL too
     if site.gateway:
+        del environment["DYN_HTTP_OVERLOAD_STATUS_CODE"]  # the gateway tells overload from a lost worker by its 529
         # Outside clients could otherwise choose their workers and their priority, in the body or by header.
         environment["DYN_DISABLE_FRONTEND_NVEXT"] = "1"
         environment["DYN_ENABLE_FORCE_INCLUDE_USAGE"] = "1"  # for the gateway's count, which hides it again

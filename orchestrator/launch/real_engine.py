@@ -9,6 +9,8 @@ from orchestrator.launch.ports import WorkerPorts
 from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.model import Model
+from orchestrator.spec.pairing import common_backend
+from orchestrator.spec.sizing import compile_jobs
 
 _CPU_ARGUMENTS = [
     "--enforce-eager",
@@ -43,6 +45,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "dtype": engine.dtype,
         "kv-cache-dtype": engine.kv_cache_dtype,
         "kv-cache-memory-bytes": engine.kv_cache_size and engine.kv_cache_size // devices,  # vLLM counts per GPU
+        "attention-backend": common_backend(site.model) if on_gpu and role is not Role.ENCODE else None,
         "tensor-parallel-size": tensor_parallel,
         "data-parallel-size": pool.data_parallel if pool.data_parallel > 1 else None,
         "custom-jinja-template": site.model.chat_template,
@@ -108,7 +111,7 @@ def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any]
     return outermost | {"kv_load_failure_policy": "recompute"}
 
 
-def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
+def vllm_environment(site: Site, role: Role, ports: WorkerPorts) -> dict[str, str]:
     ports = ports.for_ranks(site.model.pools.max_ranks)
     environment = {
         "VLLM_HOST_IP": site.address,
@@ -122,4 +125,7 @@ def vllm_environment(site: Site, ports: WorkerPorts) -> dict[str, str]:
     }
     if site.address == "127.0.0.1":
         environment |= {"UCX_NET_DEVICES": "lo", "GLOO_SOCKET_IFNAME": "lo"}
-    return environment | _CPU_ENVIRONMENT if site.model.engine.kind is EngineKind.CPU else environment
+    if site.model.engine.kind is EngineKind.CPU:
+        return environment | _CPU_ENVIRONMENT
+    # Left alone, FlashInfer starts a compiler for each of the node's cores.
+    return environment | {"MAX_JOBS": str(compile_jobs(site.model, role))}

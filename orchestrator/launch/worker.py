@@ -9,6 +9,7 @@ from orchestrator.launch.real_engine import encoding_arguments, vision_settings,
 from orchestrator.launch.simulated import launch_config, simulated_engine
 from orchestrator.pools import Role
 from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.engine_args import args_of
 from orchestrator.spec.shape import ModelShape
 
 # Time for routers to learn that a worker is leaving, before it looks whether it is idle.
@@ -39,11 +40,10 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
         arguments += [
             *vllm_arguments(site, role, ports),
             *encoding_arguments(site.model, role),
-            *engine.args,
-            *pool.args,
+            *([*engine.args, *pool.args] if role is Role.ENCODE else args_of(site.model, pool)),
         ]
         command = entry_point("vllm", options, arguments)
-        environment |= vllm_environment(site, ports)
+        environment |= vllm_environment(site, role, ports)
     return Command(command, environment | engine.env | pool.env)
 
 

@@ -1,20 +1,20 @@
 """What a model takes of one worker's GPUs: its weights, and the KV of its requests."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from orchestrator.spec.checkpoint.parts import KvCache, RecurrentState, Use, Weight
 from orchestrator.spec.choices import EngineKind
-from orchestrator.spec.engine_args import has_flag, number_of
+from orchestrator.spec.engine_args import keeps_all_kv, number_of, value_of
 from orchestrator.spec.gpus import ASSUMED_GPU, Gpu, find_gpu
 from orchestrator.spec.model import Model, Pool
 from orchestrator.spec.shape import ModelShape
 from orchestrator.spec.units import GIB
 
-KEEP_ALL_KV = "--disable-hybrid-kv-cache-manager"
 _MEMORY_SHARE = 0.92  # vLLM's default
 _WORKING_BYTES = 2 * GIB  # per GPU, for activations, CUDA graphs and buffers; low, so that few refusals are false
-_STEP_TOKENS = 8192  # vLLM's default on an H100
 _STATES_PER_REQUEST = 2  # with prefix caching, vLLM keeps a running state and a checkpoint
 _CONTEXT_TOKENS = 2048  # what vLLM takes for a model that states none
 
@@ -83,19 +83,52 @@ class Footprint:
         """Over all layers, those with a window too."""
         return round(sum(map(self._token_bytes, self.shape.caches)))
 
-    def request_bytes(self, tokens: int, step_tokens: float = 0) -> int:
-        """While a step reads `step_tokens`, a layer keeps those beside its window."""
-        slack = step_tokens + self.model.engine.block_size
+    def request_bytes(self, tokens: int) -> int:
+        slack = self.model.engine.block_size
         attention = sum(
             self._token_bytes(cache) * min(tokens, window + slack if (window := self.window_of(cache)) else tokens)
             for cache in self.shape.caches
         )
-        state_block = self.block_tokens * self._token_bytes(self.shape.caches[0])
-        return round(attention + _STATES_PER_REQUEST * len(self.shape.states) * state_block)
+        return round(attention + self._states_bytes)
 
     def bytes_to_start(self, tokens: int) -> int:
         """vLLM refuses to start unless one request of the longest kind fits."""
-        return self.request_bytes(tokens, self._setting("--max-num-batched-tokens", _STEP_TOKENS))
+        layers = Counter((self.window_of(cache), self._token_bytes(cache)) for cache in self.shape.caches)
+        if not any(window for window, _ in layers):
+            return self.request_bytes(tokens)
+        # Layers of each kind are cut into groups of one size, and the last group is padded.
+        fewest, most = min(layers.values()), max(layers.values())
+        group = most if most < 1.5 * fewest else fewest
+        attention = sum(
+            math.ceil(count / group) * group * token_bytes * self._slots(tokens, window)
+            for (window, token_bytes), count in layers.items()
+        )
+        return round(attention + self._states_bytes)
+
+    def _slots(self, tokens: int, window: int | None) -> int:
+        """Beside its window, a layer keeps the tokens of the steps in flight, and a block that the window cuts."""
+        block = self.model.engine.block_size
+        if not window:
+            return math.ceil(tokens / block) * block
+        return (math.ceil(min(window - 1 + self._tokens_in_flight, tokens) / block) + 1) * block
+
+    @property
+    def _tokens_in_flight(self) -> float:
+        """Of two steps, since vLLM schedules the next while one runs. Their default size goes by the GPU."""
+        gpu = gpu_of(self.model, self.pool)
+        is_small = gpu.memory_bytes < 70 * GIB or gpu.name.startswith("a100") or not is_on_gpus(self.model)
+        usual = 2048 if is_small else 8192 if gpu.memory_bytes < 160 * GIB else 16_384
+        is_serial = value_of([*self.model.engine.args, *self.pool.args], "--no-async-scheduling") is not None
+        return self._setting("--max-num-batched-tokens", usual) * (1 if is_serial else 2)
+
+    @property
+    def _states_bytes(self) -> float:
+        state_block = self.block_tokens * self._token_bytes(self.shape.caches[0])
+        return _STATES_PER_REQUEST * len(self.shape.states) * state_block
+
+    @cached_property
+    def _keeps_all_kv(self) -> bool:
+        return keeps_all_kv(self.model, self.pool)
 
     def tokens_in(self, size_bytes: int, request_tokens: int) -> int:
         """With windows or recurrent layers, this depends on how long the requests are."""
@@ -107,7 +140,7 @@ class Footprint:
         return growing * request_tokens / self.request_bytes(request_tokens)
 
     def window_of(self, cache: KvCache) -> int | None:
-        return None if has_flag(self.model, self.pool, KEEP_ALL_KV) else cache.window_tokens
+        return None if self._keeps_all_kv else cache.window_tokens
 
     @property
     def block_tokens(self) -> int:

@@ -99,7 +99,7 @@ def _settings(model: Model, pool: Pool, shape: ModelShape) -> Settings:
     settings["moe_tp_size"], settings["moe_ep_size"] = (1, devices) if pool.expert_parallel else (devices, 1)
     if model.engine.kv_cache_dtype != "auto":
         settings["kvcache_quant_mode"] = "fp8"
-    if not shape.quantization and (value_of(model.engine.args, "--quantization", "-q") or "").startswith("fp8"):
+    if not shape.quantization and (value_of(model.engine.args, "--quantization") or "").startswith("fp8"):
         settings |= {"gemm_quant_mode": "fp8", "moe_quant_mode": "fp8"}
     return settings
 

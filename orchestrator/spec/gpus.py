@@ -10,6 +10,7 @@ from orchestrator.spec.section import Text
 from orchestrator.spec.units import GIB, MIB, parse_size
 
 MAX_GPUS_PER_NODE = 8
+AMPERE_OR_ADA, HOPPER, BLACKWELL, BLACKWELL_RTX, INTEL = "Ampere or Ada", "Hopper", "Blackwell", "RTX", "Intel"
 
 
 @dataclass(frozen=True)
@@ -18,25 +19,26 @@ class Gpu:
     memory_bytes: int
     system: str | None = None  # its name in `aiconfigurator-core`, if that has timings of vLLM on it
     per_node: int = MAX_GPUS_PER_NODE
+    generation: str | None = None  # vLLM picks its attention backend by this
 
 
 GPUS = {
     gpu.name: gpu
     for gpu in [
-        Gpu("l4", 23_034 * MIB),
-        Gpu("a30", 24 * GIB),
-        Gpu("b60", 24 * GIB, "b60"),
-        Gpu("l40s", 46_068 * MIB, "l40s"),
-        Gpu("a100", 80 * GIB, "a100_sxm"),
-        Gpu("a100_pcie", 80 * GIB),
-        Gpu("h100", 80 * GIB, "h100_sxm"),
-        Gpu("h100_pcie", 80 * GIB),
-        Gpu("rtx_pro_6000_server", 97_887 * MIB, "rtx_pro_6000_server"),
-        Gpu("h200", 141 * GIB, "h200_sxm"),
-        Gpu("b200", 180 * GIB, "b200_sxm"),
-        Gpu("gb200", 189_471 * MIB, "gb200", per_node=4),
-        Gpu("b300", 275_040 * MIB, "b300_sxm"),
-        Gpu("gb300", 284_208 * MIB, "gb300", per_node=4),
+        Gpu("l4", 23_034 * MIB, generation=AMPERE_OR_ADA),
+        Gpu("a30", 24 * GIB, generation=AMPERE_OR_ADA),
+        Gpu("b60", 24 * GIB, "b60", generation=INTEL),
+        Gpu("l40s", 46_068 * MIB, "l40s", generation=AMPERE_OR_ADA),
+        Gpu("a100", 80 * GIB, "a100_sxm", generation=AMPERE_OR_ADA),
+        Gpu("a100_pcie", 80 * GIB, generation=AMPERE_OR_ADA),
+        Gpu("h100", 80 * GIB, "h100_sxm", generation=HOPPER),
+        Gpu("h100_pcie", 80 * GIB, generation=HOPPER),
+        Gpu("rtx_pro_6000_server", 97_887 * MIB, "rtx_pro_6000_server", generation=BLACKWELL_RTX),
+        Gpu("h200", 141 * GIB, "h200_sxm", generation=HOPPER),
+        Gpu("b200", 180 * GIB, "b200_sxm", generation=BLACKWELL),
+        Gpu("gb200", 189_471 * MIB, "gb200", per_node=4, generation=BLACKWELL),
+        Gpu("b300", 275_040 * MIB, "b300_sxm", generation=BLACKWELL),
+        Gpu("gb300", 284_208 * MIB, "gb300", per_node=4, generation=BLACKWELL),
     ]
 }
 # What the nodes of each type are labelled with: by NVIDIA's feature discovery, on GKE, and by Karpenter on AWS.

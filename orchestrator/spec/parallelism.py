@@ -1,11 +1,12 @@
-"""The rules for how a model is laid out over a worker's GPUs, and for which layouts can exchange KV."""
+"""The rules for how a model is laid out over a worker's GPUs."""
 
 from collections.abc import Iterator
 
 from orchestrator.pools import Role
 from orchestrator.spec.checkpoint.parts import Use
+from orchestrator.spec.engine_args import KEEP_ALL_KV
 from orchestrator.spec.findings import Finding, error, warning
-from orchestrator.spec.footprint import KEEP_ALL_KV, Footprint, gpu_of, is_on_gpus
+from orchestrator.spec.footprint import Footprint, gpu_of, is_on_gpus
 from orchestrator.spec.model import Model, Pool
 from orchestrator.spec.shape import ModelShape
 
@@ -50,20 +51,6 @@ def split_fault(pool: Pool, shape: ModelShape) -> str | None:
         if weight.width and weight.width % shards:
             return f"cannot cut {weight.name}, which is {weight.width:,} wide, into {shards} equal parts"
     return None
-
-
-def review_pairing(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
-    """Left to NIXL, these show only at the first request."""
-    prefill, decode = model.pools.prefill, model.pools.decode
-    if not prefill or not decode or not is_on_gpus(model):
-        return
-    sends, receives = prefill.tensor_parallel, decode.tensor_parallel
-    cannot = f"NIXL cannot send KV from a tensor parallelism of {sends} on prefill to one of {receives} on decode"
-    if sends % receives and receives % sends:
-        yield error(f"{cannot}; make one a multiple of the other", "pools", "decode", "gpus")
-    elif shape and not (shape.is_latent or shape.states) and sends > max(receives, shape.kv_heads):
-        fix = f"give prefill at most {max(receives, shape.kv_heads)}, or decode {sends}"
-        yield error(f"{cannot}, as the model has only {shape.kv_heads} KV heads; {fix}", "pools", "prefill", "gpus")
 
 
 def review_hybrid(model: Model, shape: ModelShape) -> Iterator[Finding]:

@@ -1,6 +1,8 @@
 """vLLM settings that extra arguments and environment must not touch, and why."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.spec.engine_args import arguments_in
 
 _ONE_HASH = "every process must hash prefixes alike, so trimtab pins it"
 _WIRING = "trimtab wires it for each worker"
@@ -24,6 +26,10 @@ _OWNED = {
     ),
     **dict.fromkeys(["--data-parallel-size-local", "-dpl", "--nnodes", "CUDA_VISIBLE_DEVICES"], _PER_GPU),
     **dict.fromkeys(
+        ["--decode-context-parallel-size", "-dcp", "--prefill-context-parallel-size", "-pcp"],
+        "the engine's blocks would be larger than those of the router and the cache tiers",
+    ),
+    **dict.fromkeys(
         [
             *("--kv-transfer-config", "--kv-events-config", "--disaggregation-mode", "--endpoint", "--namespace"),
             *("--discovery-backend", "DYN_DISCOVERY_BACKEND", "DYN_FILE_KV", "DYN_NAMESPACE", "DYN_SYSTEM_PORT"),
@@ -34,24 +40,23 @@ _OWNED = {
 }
 _KV_LAYOUT = dict.fromkeys(
     [
-        *("--attention-backend", "--attention-config", "--quantization", "-q", "--revision", "--hf-overrides"),
-        *("--calculate-kv-scales", "VLLM_KV_CACHE_LAYOUT", "VLLM_ATTENTION_BACKEND"),
+        *("--attention-backend", "--attention-config", "--quantization", "--revision", "--hf-overrides"),
+        *("--hf-config-path", "--disable-sliding-window", "--calculate-kv-scales", "--kv-cache-dtype-skip-layers"),
+        *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--mamba-block-size"),
+        *("VLLM_KV_CACHE_LAYOUT", "VLLM_ATTENTION_BACKEND", "VLLM_MLA_DISABLE", "VLLM_SSM_CONV_STATE_LAYOUT"),
     ],
     "pools with different KV layouts give wrong answers without an error; set it under `engine`, for all pools",
 )
 
 
-def forbidden(args: Iterable[str], env: Iterable[str], *, per_pool: bool) -> Iterator[tuple[str, str]]:
+def forbidden(args: Sequence[str], env: Iterable[str], *, per_pool: bool) -> Iterator[tuple[str, str]]:
     """Each offence, as the section that holds it (`args` or `env`) and a message."""
     reserved = _OWNED | _KV_LAYOUT if per_pool else _OWNED
-    for arg in args:
-        flag = arg.partition("=")[0].partition(" ")[0].partition(".")[0].replace("_", "-")
-        abbreviates = flag.startswith("--") and flag != "--"  # vLLM takes any unambiguous beginning of a flag
-        name = next((name for name in reserved if name == flag or (abbreviates and name.startswith(flag))), None)
-        if name:
+    for argument in arguments_in(args):
+        if " " in argument.flag:
+            yield "args", f"write {argument.words[0]!r:.60} as two items, or join them with ="
+        elif name := next(filter(argument.names, reserved), None):
             yield "args", f"{name} cannot be set here: {reserved[name]}"
-        elif arg.startswith("--") and " " in arg.partition("=")[0]:
-            yield "args", f"write {arg!r:.60} as two items, or join them with ="
     for name in env:
         if name in reserved:
             yield "env", f"{name} cannot be set here: {reserved[name]}"

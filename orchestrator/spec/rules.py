@@ -17,7 +17,8 @@ from orchestrator.spec.fit import review_fit
 from orchestrator.spec.footprint import Footprint, is_on_gpus, kv_value_bytes
 from orchestrator.spec.gpus import find_gpu
 from orchestrator.spec.model import Model, Pool, Spec
-from orchestrator.spec.parallelism import review_hybrid, review_layout, review_pairing
+from orchestrator.spec.pairing import review_pairing
+from orchestrator.spec.parallelism import review_hybrid, review_layout
 from orchestrator.spec.reserved import forbidden
 from orchestrator.spec.shape import ModelShape
 from orchestrator.spec.sizing import memory_parts, tier_sizes
@@ -114,7 +115,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
         yield from _devices(model, role, pool, shape)
         yield from _memory(model, role, pool, shape)
         yield from _tiers(model, role, shape)
-        for section, message in forbidden(pool.args, pool.env, per_pool=True):
+        for section, message in forbidden(pool.args, pool.env, per_pool=role is not Role.AGGREGATED):
             yield error(message, "pools", role, section)
 
 

@@ -30,6 +30,7 @@ class ModelShape:
     experts: int = 0
     is_latent: bool = False
     has_fp8_kv: bool = False
+    has_unusual_attention: bool = False  # sinks, or images whose tokens all see each other; few backends have these
     quantization: str | None = None
     is_weighed: bool = True  # False if the quantization is of an unknown kind, and the checkpoint is not at hand
 
@@ -58,12 +59,20 @@ class ModelShape:
             experts=config.experts,
             is_latent=bool(config.get("kv_lora_rank") or config.get("compress_ratios")),
             has_fp8_kv=has_fp8_kv(config),
+            has_unusual_attention=_has_unusual_attention(outer),
             quantization=(config.get("quantization_config") or {}).get("quant_method"),
             is_weighed=weights is not None,
         )
 
     def weight_bytes(self, value_bytes: int = 2) -> int:
         return round(sum(weight.parameters * (weight.bits or 8 * value_bytes) for weight in self.weights) / 8)
+
+
+def _has_unusual_attention(config: dict[str, Any]) -> bool:
+    kind, text = str(config.get("model_type")), config | (config.get("text_config") or {})
+    has_sinks = kind == "gpt_oss" or any("sink" in key and value for key, value in text.items())
+    is_prefix_lm = "vision_config" in config and re.search("gemma|molmo|bagel|moondream", kind)
+    return bool(has_sinks or is_prefix_lm or config.get("is_mm_prefix_lm"))
 
 
 def find_shape(model: Model) -> ModelShape | None:
@@ -77,7 +86,7 @@ def find_shape(model: Model) -> ModelShape | None:
 def _as_served(model: Model, config: dict[str, Any]) -> ModelShape:
     stored = shape = ModelShape.from_config(config)
     changes = json.loads(value_of(model.engine.args, "--hf-overrides") or "{}")
-    if (method := value_of(model.engine.args, "--quantization", "-q")) and not stored.quantization:
+    if (method := value_of(model.engine.args, "--quantization")) and not stored.quantization:
         changes["quantization_config"] = {"quant_method": method}
     if changes:
         nested = {key: config[key] | value for key, value in changes.items() if isinstance(config.get(key), dict)}

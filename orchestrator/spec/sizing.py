@@ -11,6 +11,8 @@ from orchestrator.spec.shape import ModelShape
 from orchestrator.spec.units import GIB, MIB
 
 _CACHE_SERVER_BYTES = 1 * GIB
+_COMPILER_BYTES = 8 * GIB  # what nvcc takes for the largest of FlashInfer's kernels
+_STARTING_PROCESS_BYTES = 2 * GIB
 
 
 @dataclass(frozen=True)
@@ -108,3 +110,10 @@ def memory_parts(model: Model, role: Role, shape: ModelShape | None = None) -> d
 def worker_memory(model: Model, role: Role, shape: ModelShape | None = None) -> int:
     needed = sum(memory_parts(model, role, shape).values())
     return needed if model.engine.kind is EngineKind.MOCK else model.pools.by_role()[role].memory or needed
+
+
+def compile_jobs(model: Model, role: Role) -> int:
+    """How many kernels a GPU worker's memory lets it compile at once, while it starts."""
+    pool, cache = model.pools.by_role()[role], model.cache_of(role)
+    taken = _STARTING_PROCESS_BYTES * pool.gpus + (cache.cpu + _CACHE_SERVER_BYTES if cache else 0)
+    return max((worker_memory(model, role) - taken) // _COMPILER_BYTES, 1)

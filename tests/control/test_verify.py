@@ -11,6 +11,7 @@ from tests.support.specs import load_offline
 HEALTHY = {
     "received": ("decode", 'vllm:prompt_tokens_by_source_total{source="external_kv_transfer"} 800'),
     "moved": ("decode", "vllm:nixl_bytes_transferred_sum 1.2e8"),
+    "reads": ("decode", "vllm:nixl_bytes_transferred_count 3"),
     "took": ("decode", "vllm:nixl_xfer_time_seconds_sum 0.005"),
     "block": ("prefill", 'vllm:cache_config_info{block_size="256"} 1'),
     "overlap": ("frontend", "dynamo_component_router_kv_hit_rate_sum 1.9"),
@@ -24,6 +25,7 @@ HEALTHY = {
     [
         ({}, []),
         ({"received": 'vllm:prompt_tokens_by_source_total{source="local_compute"} 800'}, ["prefill to decode"]),
+        ({"reads": "vllm:nixl_num_failed_transfers_total 3"}, ["prefill to decode"]),
         ({"took": "vllm:nixl_xfer_time_seconds_sum 3"}, ["transfer speed"]),
         ({"block": 'vllm:cache_config_info{block_size="528"} 1'}, ["block size"]),
         ({"overlap": ""}, ["KV routing"]),

@@ -4,6 +4,8 @@ import httpx
 import psutil
 import pytest
 
+from orchestrator.control.api.client import ControlClient
+from orchestrator.spec.engine_args import KEEP_ALL_KV
 from tests.support.deployment import running
 from tests.support.load import repeatedly
 from tests.support.sabotage import SabotagedEngine
@@ -41,9 +43,9 @@ def deployment(folder, engine):
 
 @pytest.fixture
 def up(deployment):
-    """With a decode worker that has its connector."""
+    """With a decode worker that can read from prefill."""
     words = psutil.Process(deployment.processes()["decode-0"]["pid"]).cmdline()
-    if not any(word.startswith("--kv-transfer-config") for word in words):
+    if KEEP_ALL_KV in words or not any(word.startswith("--kv-transfer-config") for word in words):
         restart_decode(deployment)
     return deployment
 
@@ -57,11 +59,16 @@ def failing(up):
     return {name for name, verdict in up.verify().items() if verdict == "fail"}
 
 
+def problems(up):
+    return " ".join(ControlClient(up.controller).call("GetStatus")["problems"])
+
+
 FROM_THE_START = {"KV routing", "block size", "transfer speed", "targets when idle"}
 
 
 def test_no_kv_events_another_block_size_and_a_link_too_slow_for_the_target(up):
     assert failing(up) == FROM_THE_START
+    assert "no KV" not in problems(up)
 
 
 def test_a_disk_that_returns_wrong_kv(up, folder):
@@ -91,7 +98,10 @@ def test_a_ram_tier_that_keeps_nothing(up):
         assert failing(up) == FROM_THE_START | {"RAM tier"}
 
 
-def test_a_decode_worker_that_computes_its_prompts_anew(up, engine):
-    with engine.edited("--disaggregation-mode=decode", "^--kv-transfer-config=.*", ""):
-        restart_decode(up)
-    assert "prefill to decode" in failing(up)
+@pytest.mark.parametrize("edit", [("^--kv-transfer-config=.*", ""), ("^--no-enable-prefix-caching$", KEEP_ALL_KV)])
+def test_a_decode_worker_that_computes_its_prompts_anew(deployment, engine, edit):
+    """Without a connector, or with a setting for which NIXL refuses the handshake."""
+    with engine.edited("--disaggregation-mode=decode", *edit):
+        restart_decode(deployment)
+    assert "prefill to decode" in failing(deployment)
+    deployment.wait_for(lambda: "decode-0 gets no KV from prefill" in problems(deployment))

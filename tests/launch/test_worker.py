@@ -108,3 +108,25 @@ def test_a_hybrid_model_needs_no_settings_that_depend_on_reading_its_configurati
     command = worker_command(site_for(tmp_path, cache=CACHE), Role.PREFILL, PORTS)
     assert command.environment["VLLM_SSM_CONV_STATE_LAYOUT"] == "DS"
     assert "--separate-object-groups" in json.loads(flags(command)["cache-server"])
+
+
+@pytest.mark.parametrize("pools", [{}, {"aggregated": {}}])
+def test_kv_that_cannot_be_loaded_is_computed_in_every_pool(tmp_path, pools):
+    site = site_for(tmp_path, cache={"cpu": "200Gi"}, pools=pools)
+    for role in site.model.pools.by_role():
+        outermost = json.loads(flags(worker_command(site, role, PORTS))["kv-transfer-config"])
+        assert outermost["kv_load_failure_policy"] == "recompute"
+
+
+@pytest.mark.parametrize(
+    ("keys", "jobs"),
+    [
+        ({}, "1"),
+        ({"cache": {"cpu": "200Gi"}}, "1"),
+        ({"pools": {"prefill": {"memory": "64Gi"}}}, "7"),
+        ({"pools": {"prefill": {"gpus": 8}, "decode": {"gpus": 8}}}, "4"),
+        ({"engine": {"env": {"MAX_JOBS": "12"}}}, "12"),
+    ],
+)
+def test_a_worker_compiles_as_many_kernels_at_once_as_its_memory_holds(tmp_path, keys, jobs):
+    assert worker_command(site_for(tmp_path, **keys), Role.PREFILL, PORTS).environment["MAX_JOBS"] == jobs

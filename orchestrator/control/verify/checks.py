@@ -9,6 +9,7 @@ from orchestrator.control.verify.answers import Answer
 from orchestrator.control.verify.evidence import CACHE, FRONTEND, Evidence
 from orchestrator.pools import Role
 from orchestrator.signals.cache_hits import PROMPT_TOKENS, TIER_HITS
+from orchestrator.signals.handoff import FAILED_READS, READS
 from orchestrator.spec.choices import Compression, EngineKind, RouterMode
 from orchestrator.worker.prometheus import samples
 
@@ -54,6 +55,10 @@ def _handover(seen: Evidence) -> Finding:
     received, computed = (
         seen.grown(Role.DECODE, PROMPT_TOKENS, source=s) for s in ("external_kv_transfer", "local_compute")
     )
+    # vLLM counts tokens as received when it asks for them, even if the read then fails.
+    reads, failed = seen.grown(Role.DECODE, READS), seen.grown(Role.DECODE, FAILED_READS)
+    if reads <= failed:
+        return Finding(Verdict.FAIL, f"decode read KV {reads:,.0f} times, and failed to {failed:,.0f} times", remedy)
     return _judged(
         received > 10 * computed, f"decode received {received:,.0f} prompt tokens and computed {computed:,.0f}", remedy
     )
