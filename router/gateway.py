@@ -1,6 +1,7 @@
 """Envoy's listener and clusters, and the bootstrap that makes it ask for them. All as Envoy's JSON."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +11,7 @@ from router import telemetry
 Config = dict[str, Any]
 METADATA, ROUTES = "trimtab", "routes"
 AUTH, LIMIT, BUFFER, PARSE = "api_key_auth", "local_ratelimit", "buffer", "json_to_metadata"
-HOLD, CLIENTS = "ext_authz", "clients"
+HOLD, CLIENTS, FIELDS = "ext_authz", "clients", "request_fields"
 CLIENT_HEADER = "x-trimtab-client"
 # Each client has a bucket of this size, and its limit sets what a request takes from it. Buckets that were sized by
 # the limits would be made anew, and full, at any change.
@@ -26,10 +27,6 @@ _HEADERS_S, _BODY_S = 30, 300
 _FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
-_SCRIPTS = {
-    name: files("router").joinpath("lua", f"{name}.lua").read_text()
-    for name in ("headers", CLIENTS, "openai_api", "meter")
-}
 _ALWAYS = {"default_value": {"numerator": 100}}
 
 
@@ -108,8 +105,9 @@ def listener(
         PARSE: filter_config(PARSE, "JsonToMetadata", request_rules=rules),
         CLIENTS: _lua(CLIENTS),
         LIMIT: _request_limit(),
-        "lua": _lua("openai_api"),
-        "meter": _lua("meter"),
+        FIELDS: _lua("json", FIELDS),
+        "answers": _lua("json", "events", "answers"),
+        "meter": _lua("events", "meter"),
         # Serving outlives the controller: without it, a request goes on, and finds the model up or gets a 503.
         HOLD: filter_config(
             HOLD,
@@ -145,8 +143,11 @@ def listener(
     return {"name": "gateway", "address": socket_address(host, port), "filter_chains": [chain]}
 
 
-def _lua(name: str) -> Config:
-    return filter_config("lua", "Lua", default_source_code={"inline_string": _SCRIPTS[name]})
+@cache
+def _lua(*names: str) -> Config:
+    """One filter of these files in turn, since a script cannot load another."""
+    script = "\n".join(files("router").joinpath("lua", f"{name}.lua").read_text() for name in names)
+    return filter_config("lua", "Lua", default_source_code={"inline_string": script})
 
 
 def _request_limit() -> Config:

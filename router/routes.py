@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mode
 
@@ -12,6 +12,7 @@ from router.gateway import (
     BUFFER,
     CLIENT_HEADER,
     CLIENTS,
+    FIELDS,
     HOLD,
     LIMIT,
     METADATA,
@@ -26,6 +27,7 @@ MODEL_HEADER, VARIANT_HEADER = "x-model", "x-variant"
 _STICKY_HEADERS = ("x-user-id", "x-dynamo-session-id")
 _INFERENCE = {"safe_regex": {"regex": "/v1/(chat/completions|completions|responses|messages|messages/count_tokens)"}}
 _TOTAL_WEIGHT = 10_000  # constant, so that a growing variant keeps the users that it has
+_MOCK_ANSWER_TOKENS = 64  # where a request states no limit, since a mock worker never ends an answer by itself
 _OFF = {"@type": "type.googleapis.com/envoy.config.route.v3.FilterConfig", "disabled": True}
 _OTHER_HOST = {
     "name": "previous_hosts",
@@ -34,7 +36,8 @@ _OTHER_HOST = {
     },
 }
 _RETRIES = {
-    "retry_on": "connect-failure,reset-before-request",
+    "retry_on": "connect-failure,reset",  # Envoy retries nothing once the client has had a byte
+    "retriable_status_codes": [500, 503],  # for the requests that `request_fields.lua` picks
     "num_retries": 3,
     "retry_host_predicate": [_OTHER_HOST],
     "host_selection_retry_max_attempts": 20,
@@ -51,6 +54,14 @@ class Access:
     blocked_until_s: Mapping[str, float] = field(default_factory=dict)  # of the clients that are out of tokens
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What the gateway must know of a variant's workers."""
+
+    is_mock: bool = False
+    moves_requests: bool = True  # from a worker that is lost
+
+
 def batch_cluster(variant: str) -> str:
     return f"{variant} batch"
 
@@ -60,6 +71,7 @@ def routes(
     live_targets: Mapping[str, tuple[float, float]],
     access: Access,
     idle: Mapping[str, float] | None = None,
+    traits: Mapping[str, Traits] | None = None,
 ) -> Config:
     """`shares` has each public name's variants. `live_targets` has TTFT and ITL for those with a batch frontend.
 
@@ -67,13 +79,14 @@ def routes(
     """
 
     def forward(match: Config, variants: Mapping[str, float]) -> Iterator[Config]:
+        notes = _notes_for_the_script([(traits or {}).get(name, Traits()) for name in variants])
         if targets := [live_targets[name] for name in variants if name in live_targets]:
             is_batch = {"headers": [*match.get("headers", ()), {"name": "x-batch", "present_match": True}]}
-            route = _forward(match | is_batch, variants, access, idle or {})
+            route = _forward(match | is_batch, variants, access, idle or {}) | notes
             for cluster in route["route"]["weighted_clusters"]["clusters"]:
                 cluster["name"] = batch_cluster(cluster["name"]) if cluster["name"] in live_targets else cluster["name"]
             yield route | {"response_headers_to_add": [_header("x-live-targets", json.dumps(min(targets)))]}
-        yield _forward(match, variants, access, idle or {})
+        yield _forward(match, variants, access, idle or {}) | notes
 
     listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": "trimtab"} for name in shares}
     reading = [{"name": ":method", "string_match": {"exact": "GET"}}]
@@ -134,6 +147,13 @@ def _forward(match: Config, variants: Mapping[str, float], access: Access, idle:
     salt = [_header("x-tenant-id", f"%REQ({CLIENT_HEADER})%")] if access.separate_caches else []
     key = _header("x-dynamo-request-id", "%UNIQUE_ID%")  # the engines' name for it, and what joins its two records
     return {"match": match, "route": action, "request_headers_to_add": [key, *salt]}
+
+
+def _notes_for_the_script(variants: Sequence[Traits]) -> Config:
+    notes: Config = {"runs_again": all(variant.moves_requests for variant in variants)}
+    if all(variant.is_mock for variant in variants):
+        notes["max_tokens"] = _MOCK_ANSWER_TOKENS
+    return {"metadata": {"filter_metadata": {FIELDS: notes}}}
 
 
 def _held(variant: str, timeout_s: float) -> Config:

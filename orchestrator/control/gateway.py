@@ -18,8 +18,9 @@ from orchestrator.control.keys import not_replaced, read_keys
 from orchestrator.control.loop import FeedGateway
 from orchestrator.control.waking import Waker
 from orchestrator.errors import InputError
+from orchestrator.spec.choices import EngineKind
 from router import gateway
-from router.routes import Access, batch_cluster, routes
+from router.routes import Access, Traits, batch_cluster, routes
 
 # Only the leader knows of budgets and wakes models. A gateway that is still connected to a former one must move on.
 _FIND_LEADER_S = 15
@@ -83,12 +84,16 @@ class GatewayFeed:
         frontends |= {batch_cluster(name): observed.fleet[name].batch_frontends for name in live_targets}
         adapters = {adapter: variants for name, variants in shares.items() for adapter in models[name].adapters}
         idle = {n: m.wake_timeout for n, m in models.items() if m.scales_to_zero and n not in self._waker.in_use}
+        traits = {
+            name: Traits(model.engine.kind is EngineKind.MOCK, model.router.migration_limit > 0)
+            for name, model in models.items()
+        }
         self._discovery.publish(
             {
                 xds.CLUSTERS: [*map(gateway.cluster, frontends), *collectors],
                 xds.ENDPOINTS: gateway.endpoints(frontends),
                 xds.LISTENERS: [listener],
-                xds.ROUTES: [routes({**shares, **adapters}, live_targets, access, idle)],
+                xds.ROUTES: [routes({**shares, **adapters}, live_targets, access, idle, traits)],
             }
         )
         return problem or self._discovery.refusal

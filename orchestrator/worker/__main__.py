@@ -63,6 +63,14 @@ def _set_up_vision(settings: dict[str, Any]) -> None:
         install(vision)
 
 
+def _notice_lost_tools() -> None:
+    from .chat_template import FLAG, marking_template  # Jinja is not in the mock engine's environment
+
+    custom = dynamo_hooks.argument(FLAG)
+    if template := marking_template(Path(dynamo_hooks.argument("model")), Path(custom) if custom else None):
+        sys.argv.append(f"--{FLAG}={template}")
+
+
 def _start_cache(options: argparse.Namespace, stack: ExitStack) -> None:
     slot = None
     if options.disk_folder:
@@ -97,6 +105,7 @@ def main() -> None:
         dynamo_hooks.run_mocker(drain)
         return
     _set_up_vision(options.vision)
+    _notice_lost_tools()
     if options.adapters:
         sys.argv[1:1] = adapters.prepare(options.adapters, url)
     with ExitStack() as stack:

@@ -1,8 +1,8 @@
 """Runs Dynamo's programs so that they drain, and end if they hang. The parts that it changes are private."""
 
+import argparse
 import asyncio
 import functools
-import sys
 from typing import Any
 
 from .addresses import http_url
@@ -74,4 +74,7 @@ def run_mocker(drain: Drain) -> None:
 
 
 def argument(flag: str) -> str:
-    return next(word for word in sys.argv if word.startswith(f"--{flag}=")).partition("=")[2]
+    """Empty if it is not given. The last one counts, as it does for the program."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(f"--{flag}", dest="value", default="")
+    return str(parser.parse_known_args()[0].value)

@@ -1,7 +1,7 @@
-"""Wraps Dynamo's request handlers, which are private: they say why they refuse, and spend no work in vain."""
+"""Wraps Dynamo's request handlers, which are private: they answer rightly, say why they refuse, and waste no work."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -12,20 +12,30 @@ from vllm.exceptions import VLLMClientError
 from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
 
 from .abandoned import ROUTE, Abandoned
+from .chat_template import has_lost_tools
 from .handoff.leases import CHOICES, EXPIRY, renew
-from .refusals import refusal, unsupported_part
+from .migration import Attempt
+from .refusals import NO_PLACE_FOR_TOOLS, refusal, unsupported_part
+from .token_bytes import name_partial_tokens
+from .vision.media import FETCHED, by_content, fetch_media
 
 Generate = Callable[..., Any]  # from a handler and a request to an asynchronous generator of chunks
 
 
 def install() -> None:
     prefill, decode = handlers.PrefillWorkerHandler, handlers.DecodeWorkerHandler  # the second is also aggregated
-    prefill._generate_token_mode = _with_refusals(_with_one_choice(prefill._generate_token_mode))
+    # Each list is in the order in which a request passes them.
+    _wrap(prefill, [_with_media, _with_resumption, _with_refusals, _with_one_choice])
+    _wrap(decode, [_with_lease, _with_media, _with_resumption, _with_refusals, _with_token_bytes])
     _skip_abandoned(prefill)
-    decode._generate_token_mode = _with_lease(_with_refusals(decode._generate_token_mode))
     # The frontend's own words for a request that is too long are "Invalid request", so it is told to pass it on.
     publish, passing = capacity.publish_token_budget, {"reject_prompt_overflow": False, "reject_total_overflow": False}
     capacity.publish_token_budget = lambda card, budget: publish(card, replace(budget, **passing))
+
+
+def _wrap(handler: Any, wrappers: Sequence[Callable[[Generate], Generate]]) -> None:
+    for wrapper in reversed(wrappers):
+        handler._generate_token_mode = wrapper(handler._generate_token_mode)
 
 
 def _skip_abandoned(prefill: Any) -> None:
@@ -45,6 +55,44 @@ def _skip_abandoned(prefill: Any) -> None:
     prefill.__init__, prefill.generate = listening, skipping
 
 
+def _with_media(generate: Generate) -> Generate:
+    async def fetching(handler: Any, request: dict[str, Any], *arguments: Any) -> AsyncIterator[Any]:
+        fetched = {}
+        if request.get("multi_modal_data"):
+            limits = handler.engine_client.vllm_config.model_config.get_multimodal_config()
+            fetched = await fetch_media(request, limits.get_limit_per_prompt)
+            request = by_content(request, fetched)
+        async with aclosing(generate(handler, request, *arguments)) as chunks:
+            async for chunk in chunks:
+                if fetched and chunk.get("disaggregated_params"):
+                    chunk["disaggregated_params"][FETCHED] = fetched
+                yield chunk
+
+    return fetching
+
+
+def _with_resumption(generate: Generate) -> Generate:
+    async def resuming(handler: Any, request: dict[str, Any], context: Any, request_id: str) -> AsyncIterator[Any]:
+        attempt = Attempt(request, request_id, handler.default_sampling_params, handler.model_max_len)
+        is_prefill = isinstance(handler, handlers.PrefillWorkerHandler)  # whose token no client is sent
+        async with aclosing(generate(handler, attempt.request, context, request_id)) as chunks:
+            async for chunk in chunks:
+                if is_prefill or (chunk := attempt.passed_on(chunk)):
+                    yield chunk
+
+    return resuming
+
+
+def _with_token_bytes(generate: Generate) -> Generate:
+    async def naming(handler: Any, *arguments: Any) -> AsyncIterator[Any]:
+        async with aclosing(generate(handler, *arguments)) as chunks:
+            async for chunk in chunks:
+                name_partial_tokens(chunk, lambda id_: handler.engine_client.tokenizer.convert_ids_to_tokens([id_])[0])
+                yield chunk
+
+    return naming
+
+
 def _with_refusals(generate: Generate) -> Generate:
     """The frontend shows clients the message of an `InvalidArgument`, and of no other error."""
 
@@ -52,6 +100,8 @@ def _with_refusals(generate: Generate) -> Generate:
         asks = handlers._nvext_extra_field_requested(request, "prompt_logprobs")
         if cause := refusal(request, handler.model_max_len, asks_for_prompt_logprobs=asks):
             raise InvalidArgument(cause)
+        if (tokenizer := handler.engine_client.tokenizer) and has_lost_tools(request["token_ids"], tokenizer.decode):
+            raise InvalidArgument(NO_PLACE_FOR_TOOLS)
         try:
             async with aclosing(generate(handler, request, *arguments)) as chunks:
                 async for chunk in chunks:

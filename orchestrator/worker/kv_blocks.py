@@ -29,7 +29,7 @@ def check_round_trip(
     store: Callable[[BlockIds], None],
     load: Callable[[BlockIds], None],
 ) -> None:
-    """Stores a block of random bytes and loads it elsewhere. It takes a cache that is not in use, and leaves it zero."""
+    """Stores a block of random bytes and loads it elsewhere. The cache must not be in use, and is left zero."""
     # Groups lie over each other in memory, so each takes blocks of its own. The last ones have the largest offsets.
     sources = [blocks - 1 - 2 * index for index in range(len(groups))]
     layers = [

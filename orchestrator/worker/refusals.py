@@ -4,6 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+NO_PLACE_FOR_TOOLS = (
+    "`tools` is not supported by this model: its chat template has no place for them. "
+    "The spec's `chatTemplate` can name one that has."
+)
 _MAX_QUOTE_CHARS = 300
 
 

@@ -1,103 +1,105 @@
--- Envoy's Lua filter, for where Dynamo's frontend departs from OpenAI's API.
+-- Corrects an answer where Dynamo's frontend departs from OpenAI's API: its errors, and its log-probabilities.
 
-local function null_or(...)
-  local patterns = { "null", ... }
-  return function(value)
-    for _, pattern in ipairs(patterns) do
-      if value:find("^" .. pattern) then return true end
-    end
-  end
-end
-
-local function count(value)
-  return tonumber((value or ""):match("^%d+"))
-end
-
--- Fields that the frontend would drop. Each has a test for the values that ask for nothing, and advice for the others.
-local UNSUPPORTED = {
-  { "logit_bias", null_or("{%s*}") },
-  { "suffix", null_or('""') },
-  { "echo", null_or("false") },
-  { "audio", null_or() },
-  { "web_search_options", null_or() },
-  { "functions", null_or(), "; use `tools`" },
-  { "function_call", null_or(), "; use `tool_choice`" },
-  { "modalities", null_or("%[%s*%]", '%[%s*"text"%s*%]'), ", except for text" },
-  {
-    "best_of",
-    function(value, fields) return (count(value) or 1) <= (count(fields.n) or 1) end,
-    "; ask for `n` choices with `logprobs`, and pick one",
-  },
-  {
-    "top_logprobs",
-    function(value, fields) return (count(value) or 0) == 0 or (fields.logprobs or ""):find("^true") end,
-    " without `logprobs: true`",
-  },
-}
-
-local function closing_quote(json, at)
-  repeat
-    at = json:find('"', at + 1, true)
-    if not at then return #json end
-    local before = at - 1
-    while json:byte(before) == 92 do before = before - 1 end
-  until (at - before) % 2 == 1 -- after an even number of backslashes
-  return at
-end
-
--- The beginning of each top-level value, by its key. Envoy's JSON filter cannot tell an empty object from a full one.
-local function top_level_fields(json)
-  local fields, depth, at = {}, 0, json:find("{", 1, true)
-  while at do
-    local sign = json:sub(at, at)
-    if sign == '"' then
-      local close = closing_quote(json, at)
-      local _, colon = json:find("^%s*:%s*", close + 1)
-      if colon and depth == 1 then fields[json:sub(at + 1, close - 1)] = json:sub(colon + 1, colon + 200) end
-      at = close
-    else
-      depth = depth + (sign == "{" and 1 or -1)
-    end
-    at = json:find('[{}"]', at + 1)
-  end
-  return fields
-end
-
-function envoy_on_request(handle)
-  local body = handle:headers():get(":path"):find("/completions", 1, true) and handle:body()
-  if not body then return end
-  local json, fields = body:getBytes(0, body:length()), nil
-  -- The frontend is told to end every stream with its usage, which a client that did not ask would trip over.
-  if not json:find('"include_usage"%s*:%s*true') then
-    handle:streamInfo():dynamicMetadata():set("trimtab", "hides_usage", true)
-  end
-  for _, rule in ipairs(UNSUPPORTED) do
-    local name, asks_for_nothing, advice = unpack(rule)
-    if json:find('"' .. name .. '"', 1, true) then -- most bodies have none of them, and need not be read
-      fields = fields or top_level_fields(json)
-      if fields[name] and not asks_for_nothing(fields[name], fields) then
-        return handle:respond({ [":status"] = "400" }, "`" .. name .. "` is not supported" .. (advice or "") .. ".")
-      end
-    end
-  end
-end
+local REPLACEMENT = "\239\191\189" -- U+FFFD
 
 -- The frontend's errors lack the `error` object that OpenAI's clients read. And while it has no decode worker it closes
 -- its endpoints, with an empty 404. A 503 is the truth, and makes clients try again.
-function envoy_on_response(handle)
-  local status = tonumber(handle:headers():get(":status"))
-  if status < 400 then return end
+local function correct_error(handle, status)
   local body = handle:body(true)
   local text = body:getBytes(0, body:length())
   if status == 404 and text == "" then
     status, text = 503, '{"message":"This model has no worker just now.","type":"","code":503}'
-    handle:headers():replace(":status", "503")
     handle:headers():replace("content-type", "application/json")
+  elseif status == 529 then -- overload, in a status that few clients know, and that the gateway does not retry
+    status, text = 503, text:gsub('"code":529', '"code":503', 1)
   end
-  if (status == 503 or status == 429) and not handle:headers():get("retry-after") then handle:headers():add("retry-after", "1") end
+  handle:headers():replace(":status", status)
+  if (status == 503 or status == 429) and not handle:headers():get("retry-after") then
+    handle:headers():add("retry-after", "1")
+  end
   if text:sub(1, 11) == '{"message":' then
     local kind = status < 500 and "invalid_request_error" or "server_error"
-    text = text:gsub(',"type":"[^"]*"', ',"type":"' .. kind .. '","param":null', 1)
-    handle:headers():replace("content-length", body:setBytes('{"error":' .. text .. "}"))
+    text = '{"error":' .. text:gsub(',"type":"[^"]*"', ',"type":"' .. kind .. '","param":null', 1) .. "}"
   end
+  handle:headers():replace("content-length", body:setBytes(text))
+end
+
+local function is_partial(token) return token:raw():find(REPLACEMENT, 1, true) end
+local function is_bytes(token) return token:raw():sub(1, 10) == '"bytes:\\\\x' end
+
+-- The frontend gives a chosen token that is part of a character as U+FFFD, and lists it so among the likeliest too.
+-- The worker's own entry for it, which is right, comes first in that list.
+local function correct_chat_tokens(content, edits)
+  for place in content:items() do
+    local likeliest, kept = place:get("top_logprobs"), {}
+    local chosen = likeliest and likeliest:items()()
+    if chosen and is_bytes(chosen:get("token")) and is_partial(place:get("token")) then
+      for entry in likeliest:items() do
+        if entry:get("token"):raw() ~= place:get("token"):raw() then kept[#kept + 1] = entry:raw() end
+      end
+      edits[#edits + 1] = place:get("token"):replaced(chosen:get("token"):raw())
+      edits[#edits + 1] = place:get("bytes"):replaced(chosen:get("bytes"):raw())
+      edits[#edits + 1] = likeliest:replaced("[" .. table.concat(kept, ",") .. "]")
+    end
+  end
+end
+
+-- A character is counted at its first byte.
+local function characters_in(token)
+  if not is_bytes(token) then return token:length() end
+  return select(2, token:raw():gsub("x[0-7c-f]%x", ""))
+end
+
+-- Likewise for a completion, which also lacks `text_offset`. Gives the offset after its last token.
+local function correct_completion_tokens(logprobs, offset, edits)
+  local offsets, next_likeliest = {}, logprobs:get("top_logprobs"):items()
+  for token in logprobs:get("tokens"):items() do
+    local likeliest, kept = next_likeliest(), {}
+    local chosen = likeliest and select(3, likeliest:members()())
+    if chosen and is_bytes(chosen) and is_partial(token) then
+      for _, value, key in likeliest:members() do
+        if key:raw() ~= token:raw() then kept[#kept + 1] = key:raw() .. ":" .. value:raw() end
+      end
+      edits[#edits + 1] = token:replaced(chosen:raw())
+      edits[#edits + 1] = likeliest:replaced("{" .. table.concat(kept, ",") .. "}")
+      token = chosen
+    end
+    offsets[#offsets + 1], offset = offset, offset + characters_in(token)
+  end
+  edits[#edits + 1] = logprobs:get("text_offset"):replaced("[" .. table.concat(offsets, ",") .. "]")
+  return offset
+end
+
+-- `offsets` has each choice's length so far.
+local function with_right_logprobs(json, offsets)
+  local root, edits = Json.at(json, 1), {}
+  local choices = root and root:get("choices")
+  if not choices then return json end
+  for choice in choices:items() do
+    local logprobs, index = choice:get("logprobs"), choice:get("index"):number()
+    if logprobs and logprobs:get("text_offset") then
+      offsets[index] = correct_completion_tokens(logprobs, offsets[index] or 0, edits)
+    elseif logprobs and logprobs:get("content") and logprobs:raw():find(REPLACEMENT, 1, true) then
+      correct_chat_tokens(logprobs:get("content"), edits)
+    end
+  end
+  return Json.edited(json, edits)
+end
+
+local function correct_stream(handle)
+  local rest, offsets = "", {}
+  for chunk in handle:bodyChunks() do
+    local events
+    events, rest = whole_events(rest .. chunk:getBytes(0, chunk:length()))
+    chunk:setBytes((events:gsub("data: ({[^\n]*)", function(json) return "data: " .. with_right_logprobs(json, offsets) end)))
+  end
+end
+
+function envoy_on_response(handle)
+  local status = tonumber(handle:headers():get(":status"))
+  if status >= 400 then return correct_error(handle, status) end
+  if not (handle:streamInfo():dynamicMetadata():get("trimtab") or {}).has_logprobs then return end
+  if is_stream(handle:headers()) then return correct_stream(handle) end
+  local body = handle:body(true)
+  handle:headers():replace("content-length", body:setBytes(with_right_logprobs(body:getBytes(0, body:length()), {})))
 end

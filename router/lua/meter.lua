@@ -24,13 +24,6 @@ local function last_usage(text)
   return usage
 end
 
-local function whole_events(text)
-  local at = #text
-  while at > 1 and not (text:byte(at) == 10 and text:byte(at - 1) == 10) do at = at - 1 end
-  if at <= 1 then return "", text end
-  return text:sub(1, at), text:sub(at + 1)
-end
-
 local function without_usage(events)
   return (events:gsub("[^\n]+\n\n", function(event)
     if event:find('"choices":[]', 1, true) and event:find('"usage":{', 1, true) then return "" end
@@ -76,6 +69,6 @@ function envoy_on_response(handle)
   local function note(name, value) notes():set("meter", name, value) end
   local headers = handle:headers()
   if headers:get(":status") ~= "200" then return end
-  if not (headers:get("content-type") or ""):find("text/event-stream", 1, true) then return meter_body(handle, note) end
+  if not is_stream(headers) then return meter_body(handle, note) end
   meter_stream(handle, note, (notes():get("trimtab") or {}).hides_usage)
 end

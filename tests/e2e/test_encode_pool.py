@@ -15,7 +15,7 @@ from orchestrator.traffic.pictures import QUESTION, image_part, picture
 from tests.support.client import metric
 from tests.support.deployment import running
 from tests.support.specs import QUICK_CPU, write_spec
-from tests.support.vision import ask_about, make_assets, unseen_picture
+from tests.support.vision import ask_about, image_host, make_assets, unseen_picture
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
@@ -31,7 +31,8 @@ def folder(tmp_path_factory, cpu_python):
 def up(folder):
     pools = {"encode": {}, "prefill": {"max": 1}, "decode": {"max": 1}}
     with running(
-        write_spec(folder, source="./model", engine=QUICK_CPU, pools=pools, vision={"projectors": {"same": "./same"}})
+        write_spec(folder, source="./model", engine=QUICK_CPU, pools=pools, vision={"projectors": {"same": "./same"}}),
+        env={"DYN_MM_ALLOW_INTERNAL": "1"},
     ) as up:
         yield up
 
@@ -51,6 +52,13 @@ def test_three_pools_match_transformers(up, folder):
     assert metric(up.port_url("encode-0"), "dynamo_component_requests_total", dynamo_endpoint="generate") >= 1
     assert logprobs(up, embedding_part(np.load(folder / "tokens.npy"))) == pytest.approx(exact, abs=0.002)
     assert logprobs(up, unseen_picture(1)) != expected
+
+
+def test_an_image_that_changes_at_its_url_is_encoded_anew(up):
+    with image_host() as host:
+        for part in map(unseen_picture, (5, 6)):
+            host.show(part)
+            assert (logprobs(up, host.part()), host.fetches) == (pytest.approx(logprobs(up, part), abs=0.002), 1)
 
 
 @pytest.mark.cpu_only

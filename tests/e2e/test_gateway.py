@@ -53,21 +53,12 @@ def test_models_errors_and_weights(up, check):
     check(up.url)
 
 
-@pytest.mark.parametrize("headers", [{}, {"x-model": "m"}])
-def test_a_field_that_the_frontend_would_drop_is_refused_unless_it_asks_for_nothing(up, headers):
-    def status(**fields):
-        answer = post(up.url, headers=headers, **fields)
-        assert answer.is_success or f"`{[*fields][-1]}`" in answer.json()["error"]["message"]
-        return answer.status_code
-
-    lookalike = {"type": "object", "properties": {"audio": {"type": "string"}, "logit_bias": {"type": "number"}}}
-    quoting = [{"role": "user", "content": 'Is }} "logit_bias": {"1": 2} valid? \\'}]
-    tools = [{"type": "function", "function": {"name": "f", "parameters": lookalike}}]
-    assert status(logit_bias={}, audio=None, modalities=["text"], top_logprobs=0) == 200
-    assert status(messages=quoting, tools=tools) == 200
-    assert status(messages=quoting, tools=tools, logit_bias={"1": 2}) == 400
-    assert status(user="x" * 5_000_000, modalities=["audio"]) == status(top_logprobs=2) == 400
-    assert status(web_search_options={}) == 400
+@pytest.mark.parametrize("path", ["chat/completions", "completions", "responses"])
+def test_mock_answers_a_request_that_states_no_length(up, path):
+    given = {"completions": {"prompt": "hi"}, "responses": {"input": "hi"}}
+    body = given.get(path, {"messages": [{"role": "user", "content": "hi"}], "stop": [], "tools": []})
+    answer = httpx.post(f"{up.url}/v1/{path}", json=body | {"model": "m"}, headers=bearer("alice"))
+    assert answer.is_success and answer.json()["usage"]["total_tokens"] > 64
 
 
 def test_a_client_cannot_choose_its_worker(up):

@@ -6,11 +6,11 @@ import pytest
 
 from orchestrator.client import embedding_part
 from orchestrator.control.api.client import ControlClient
-from orchestrator.signals.cache_hits import TIER_HITS
+from orchestrator.signals.cache_hits import PROMPT_TOKENS, TIER_HITS
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.specs import QUICK_CPU, write_spec
-from tests.support.vision import SMOLVLM, ask_about, colour_of, make_assets, unseen_picture
+from tests.support.vision import SMOLVLM, ask_about, colour_of, image_host, make_assets, unseen_picture
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
@@ -32,7 +32,7 @@ def up(folder):
     spec = write_spec(
         folder,
         source=SMOLVLM,
-        engine=QUICK_CPU | {"maxModelLen": 512, "kvCacheSize": "28Mi"},
+        engine=QUICK_CPU | {"maxModelLen": 512, "kvCacheSize": "28Mi", "env": {"DYN_MM_ALLOW_INTERNAL": "1"}},
         pools={"prefill": {"max": 1}, "decode": {"max": 1}},
         cache={"cpu": "256Mi", "disk": {"size": "1Gi", "path": "kv"}},
         vision={"projectors": {"full": "./full"}, "maxImages": 2, "maxEmbeddings": 3},
@@ -87,6 +87,29 @@ def test_different_embeddings_share_no_kv_in_any_tier_and_a_repeat_hits_each(up,
         )
     hits = ControlClient(up.controller).call("GetStatus", with_cache_hits=True)["models"]["m"]["cache_hits"]
     assert all(hits[tier] > 0 for tier in ("engine", "RAM", "disk"))
+
+
+def test_an_image_is_its_content_and_not_its_url(up):
+    first, second = unseen_picture(4), unseen_picture(6)
+    with image_host() as host:
+        host.show(first)
+        assert colour_of(4) in ask_about(up.url, [host.part()]).text.lower()
+        assert cached(ask_about(up.url, [host.part("other.png")])) >= 64
+
+        host.show(second, first)  # a second fetch, by decode, would get the old one
+        changed = ask_about(up.url, [host.part()])
+        assert (colour_of(6) in changed.text.lower(), cached(changed), host.fetches) == (True, 0, 1)
+
+        for _ in range(2):  # which leaves both pictures to the tiers
+            ask(up.url, fresh_prompt(330))
+        host.show(second)
+        loaded = metric(up.port_url("prefill-0"), PROMPT_TOKENS, source="external_kv_transfer")
+        assert ask_about(up.url, [host.part()]).text == changed.text
+        up.wait_for(lambda: metric(up.port_url("prefill-0"), PROMPT_TOKENS, source="external_kv_transfer") > loaded, 20)
+
+        host.show()
+        with pytest.raises(AssertionError, match=r"image 1: .*404"):
+            ask_about(up.url, [host.part()])
 
 
 def test_a_clients_image_id_is_no_cache_key(up):

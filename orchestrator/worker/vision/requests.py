@@ -35,8 +35,6 @@ def install(vision: Vision) -> None:
             return PromptBuilder(self.engine_client.vllm_config.model_config, vision.family)
 
         async def prepare_input(self, request: dict[str, Any], request_id: str, context: Any, _: Any) -> Any:
-            # A client's ids would become cache keys, and so give it the KV of another's image.
-            request = request | {"multi_modal_uuids": None}
             media = request.get("multi_modal_data") or {}
             urls = [item.get("Url") or "" for item in media.get("image_url", ())]
             pictures = [index for index, url in enumerate(urls) if not url.startswith(URL_PREFIX)]
@@ -59,7 +57,7 @@ def install(vision: Vision) -> None:
                 )
             except Exception:
                 for index in pictures:
-                    await self._picture(request, urls, index)
+                    await self._picture(urls, index)
                 raise
 
         def build_tokens_prompt(self, request: dict[str, Any], *arguments: Any) -> Any:
@@ -73,17 +71,16 @@ def install(vision: Vision) -> None:
             local.embedding_loader = None
             return local
 
-        async def _picture(self, request: dict[str, Any], urls: list[str], index: int) -> Any:
+        async def _picture(self, urls: list[str], index: int) -> Any:
             with _blaming(f"image {index + 1}"):
-                scope = upstream.image_cache_scope_from_request(request)
-                return await self.image_loader.load_image(urls[index], cache_scope=scope)
+                return await self.image_loader.load_image(urls[index])
 
         async def _mixed(self, request: dict[str, Any], urls: list[str]) -> dict[str, Any]:
             """Decode workers do this too: their cache needs the same keys, and a preempted request the tokens."""
             parts, room = [], vision.max_embeddings
             for index, url in enumerate(urls):
                 if not url.startswith(URL_PREFIX):
-                    parts.append(await self._picture(request, urls, index))
+                    parts.append(await self._picture(urls, index))
                     continue
                 with _blaming(f"image {index + 1}, an embedding"):
                     parts.append(await asyncio.to_thread(project_part, url, vision.projectors, room))

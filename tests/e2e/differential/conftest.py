@@ -18,7 +18,8 @@ def up(tmp_path_factory, cpu_python):
     make_assets(cpu_python, "qwen", folder)
     make_adapter(folder / "lora", layers=2, inputs=128, outputs=128, prefix="model.language_model")
     template = folder / "model/chat_template.jinja"
-    template.write_text("{{ reasoning_effort | default('') }}" + template.read_text())
+    shown = "{{ reasoning_effort | default('') }}{{ 'Think.' if enable_thinking }}{{ 'Wave.' if tools }}"
+    template.write_text(shown + template.read_text())
 
     def model(name, kv_tokens, **pools):
         return model_section(
@@ -36,5 +37,5 @@ def up(tmp_path_factory, cpu_python):
         AGGREGATED: model(AGGREGATED, 4096, aggregated={"max": 1}),
     }
     (folder / "spec.yaml").write_text(yaml.safe_dump({"models": models}, sort_keys=False))
-    with running(folder / "spec.yaml", "--advisory") as deployment:
+    with running(folder / "spec.yaml", "--advisory", env={"DYN_MM_ALLOW_INTERNAL": "1"}) as deployment:
         yield deployment

@@ -13,9 +13,11 @@ import pytest
 from orchestrator.backends.local.host import claim_free_port
 from orchestrator.control.api.client import ControlClient
 from orchestrator.signals.cache_hits import PROMPT_TOKENS
+from orchestrator.traffic.pictures import image_part, picture
 from router.kv import RouterSettings
 from tests.support.client import metric
-from tests.support.differential import SPLIT, differences, mix, shape
+from tests.support.differential import AGGREGATED, SPLIT, Shape, differences, mix, shape
+from tests.support.vision import image_host
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
 
@@ -64,6 +66,18 @@ def test_a_mix_of_requests_from_several_clients_gets_the_aggregated_answers_whil
     assert pool_metric(up, "decode", PROMPT_TOKENS, source="external_kv_transfer") - received > 50 * len(shapes)
     up.wait_for(lambda: len(up.workers("prefill", None)) == 1, 90)
     wait_until_no_block_is_leased(up)
+
+
+def test_qwen_vl_which_the_frontend_keys_by_url_answers_about_the_picture_that_is_there_now(up):
+    def about(part):
+        body = {"messages": [{"role": "user", "content": [part]}], "max_tokens": 4, "temperature": 0, "logprobs": True}
+        return Shape("chat/completions", body)
+
+    with image_host() as host:
+        for part in (image_part(picture(seed, side=168)) for seed in (1, 2)):
+            host.show(part)
+            answers = [about(host.part()).ask(up.url, model) for model in (SPLIT, AGGREGATED)]
+            assert differences(up.url, [about(part)] * 2, answers) == []
 
 
 def test_many_choices_take_one_prefill_and_one_read_and_leave_nothing_leased(up):
