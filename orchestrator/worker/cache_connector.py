@@ -52,7 +52,7 @@ class LMCacheMPConnector(upstream.LMCacheMPConnector):  # type: ignore[misc]
                 pages.set_(joined[name].untyped_storage(), pages.storage_offset(), pages.shape, pages.stride())
         groups = [[kv_caches[name] for name in group.layer_names] for group in config.kv_cache_groups]
         probe = _Probe(self.worker_adapter)
-        check_round_trip(groups, config.num_blocks, probe.store, probe.load)
+        check_round_trip(groups, config.num_blocks, self.worker_adapter.blocks_in_chunk, probe.store, probe.load)
 
 
 class _Probe:

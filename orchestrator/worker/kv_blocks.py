@@ -26,31 +26,33 @@ def whole_blocks(pages: torch.Tensor, blocks: int) -> torch.Tensor:
 def check_round_trip(
     groups: Sequence[Sequence[torch.Tensor]],
     blocks: int,
+    blocks_per_chunk: int,
     store: Callable[[BlockIds], None],
     load: Callable[[BlockIds], None],
 ) -> None:
-    """Stores a block of random bytes and loads it elsewhere. The cache must not be in use, and is left zero."""
+    """Stores a chunk of random bytes and loads it elsewhere. The cache must not be in use, and is left zero."""
     # Groups lie over each other in memory, so each takes blocks of its own. The last ones have the largest offsets.
-    sources = [blocks - 1 - 2 * index for index in range(len(groups))]
+    runs = [slice(end - blocks_per_chunk, end) for end in range(blocks, 0, -blocks_per_chunk)[: 2 * len(groups)]]
+    sources, targets = runs[::2], runs[1::2]
     layers = [
-        (pages.view(torch.uint8).unflatten(0, (blocks, -1)), source)
-        for group, source in zip(groups, sources, strict=True)
+        (pages.view(torch.uint8).unflatten(0, (blocks, -1)), source, target)
+        for group, source, target in zip(groups, sources, targets, strict=True)
         for pages in group
     ]
-    for layer, _ in layers:
+    for layer, *_ in layers:
         layer.zero_()
     randomness = torch.Generator(layers[0][0].device)  # not the engine's own, which its seed must govern alone
-    for layer, source in layers:
+    for layer, source, _ in layers:
         layer[source].random_(1, 256, generator=randomness)
-    stored = [layer[source].clone() for layer, source in layers]
-    store([[source] for source in sources])
-    for layer, source in layers:
+    stored = [layer[source].clone() for layer, source, _ in layers]
+    store([list(range(blocks)[source]) for source in sources])
+    for layer, source, _ in layers:
         layer[source].zero_()
-    load([[source - 1] for source in sources])
-    is_same = all(torch.equal(layer[source - 1], it) for (layer, source), it in zip(layers, stored, strict=True))
-    for layer, source in layers:
-        layer[source - 1].zero_()
-    has_spilled = any(layer.amax() for layer, _ in layers)
+    load([list(range(blocks)[target]) for target in targets])
+    is_same = all(torch.equal(layer[target], it) for (layer, _, target), it in zip(layers, stored, strict=True))
+    for layer, _, target in layers:
+        layer[target].zero_()
+    has_spilled = any(layer.amax() for layer, *_ in layers)
     if has_spilled or not is_same:
         first = groups[0][0]
         fault = "writes into other blocks" if has_spilled else "gives back other bytes than it was given"
