@@ -77,7 +77,9 @@ def _with_resumption(generate: Generate) -> Generate:
         is_prefill = isinstance(handler, handlers.PrefillWorkerHandler)  # whose token no client is sent
         async with aclosing(generate(handler, attempt.request, context, request_id)) as chunks:
             async for chunk in chunks:
-                if is_prefill or (chunk := attempt.passed_on(chunk)):
+                if is_prefill:
+                    yield attempt.with_origin(chunk)
+                elif chunk := attempt.passed_on(chunk):
                     yield chunk
 
     return resuming

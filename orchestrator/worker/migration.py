@@ -77,8 +77,12 @@ class Attempt:
         if self._written_in_prompt and (usage := chunk.get("completion_usage")) and usage["prompt_tokens"]:
             chunk["completion_usage"] = _of_the_prompt_alone(usage, self._written_in_prompt)
         if not self._has_sent_link:
-            chunk[_LINK_SENT], self._has_sent_link = self._origin.link(), True
+            chunk, self._has_sent_link = self.with_origin(chunk), True
         return chunk
+
+    def with_origin(self, chunk: Chunk) -> Chunk:
+        """Prefill must say it too, since the frontend gives decode the link of prefill's chunk."""
+        return chunk | {_LINK_SENT: self._origin.link()}
 
     def _without_repeats(self, chunk: Chunk) -> Chunk:
         count = min(len(chunk["token_ids"]), len(self._to_repeat))
