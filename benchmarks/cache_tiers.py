@@ -4,8 +4,6 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-import httpx
-
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.specs import write_spec
@@ -29,7 +27,7 @@ def main():
 
 
 def measure(up):
-    server, prompt = up.port_url("prefill-0", "cache_http"), fresh_prompt(PROMPT_TOKENS)
+    server, prompt = up.port_url("prefill-0", "cache_stats"), fresh_prompt(PROMPT_TOKENS)
 
     def evict_from_vllm():
         for _ in range(2):
@@ -46,7 +44,7 @@ def measure(up):
     evict_from_vllm()
     ram_s = hit("l1")
     evict_from_vllm()
-    httpx.post(f"{server}/cache/clear").raise_for_status()  # empties RAM only
+    up.clear_ram_tier("prefill-0")
     return cold_s, ram_s, hit("l2")
 
 

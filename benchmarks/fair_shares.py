@@ -31,7 +31,7 @@ async def send(url, clients):
             "m",
             requests,
             outcomes.append,
-            headers={"x-api-key": f"{name}-key-1", "content-type": "application/json"},
+            headers={"x-api-key": f"sk-{name}-0123456789abcdef", "content-type": "application/json"},
         )
         return outcomes
 
@@ -40,7 +40,7 @@ async def send(url, clients):
 
 def run(case, folder):
     clients = CASES[case]
-    (folder / "keys").write_text("".join(f"{name}: {name}-key-1\n" for name in clients))
+    (folder / "keys").write_text("".join(f"{name}: sk-{name}-0123456789abcdef\n" for name in clients))
     gateway = {"keysFile": "keys", "clients": {name: {"priority": load[2]} for name, load in clients.items()}}
     keys = {
         "pools": {role: {"min": 2, "max": 2} for role in ("prefill", "decode")},

@@ -8,11 +8,12 @@ import time
 from pathlib import Path
 from statistics import median
 
+from tests.support.client import CLIENT_CERTIFICATES
 from tests.support.deployment import running
 from tests.support.otlp import otlp_receiver
 from tests.support.specs import linear_profile, write_spec
 
-PAIRS, KEY = 1500, "benchmark-key"
+PAIRS, KEY = 1500, "sk-benchmark-0123456789"
 BODY = json.dumps({"model": "m", "messages": [{"role": "user", "content": "time " * 400}], "max_tokens": 1}).encode()
 
 
@@ -39,7 +40,11 @@ def main(folder, collector):
         "simulated": {"profile": linear_profile(folder, 0, 0.1, 0)},
     }
     with running(write_spec(folder, top, **keys)) as up:
-        ways = [http.client.HTTPConnection(url.removeprefix("http://")) for url in (up.frontend_url(), up.url)]
+        own = up.frontend_url()
+        ways = [
+            http.client.HTTPSConnection(own.removeprefix("https://"), context=CLIENT_CERTIFICATES[own]),
+            http.client.HTTPConnection(up.url.removeprefix("http://")),
+        ]
         times_ms = {way: [] for way in ways}
         for _ in range(PAIRS):
             for way in random.sample(ways, 2):

@@ -21,8 +21,8 @@ from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.probes import Probes
 from orchestrator.control.loop import Controller
-from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
+from orchestrator.gateway.waking import Waker
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Traffic
 from orchestrator.signals.workers import serving_steps
 from tests.support.cluster.control_plane import ControlPlane

@@ -67,3 +67,7 @@ class Serving:
     batch_frontends: list[str]
     first_startup_s: float | None = None  # of the workers that started before any controller did
     versions: dict[str, str] = field(default_factory=dict)  # what the newest revision took each moving source to mean
+    context_tokens: int | None = None  # the model's own limit, where the backend has read it
+    # URLs that lead to its ready frontends of each kind even while no controller runs, where the backend has such.
+    frontend_service: str | None = None
+    batch_service: str | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from router import telemetry
@@ -28,6 +28,15 @@ _FILTER_TYPES = "type.googleapis.com/envoy.extensions.filters"
 _ADS = {"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"}
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 _ALWAYS = {"default_value": {"numerator": 100}}
+_MANAGER = f"{_FILTER_TYPES}.network.http_connection_manager.v3.HttpConnectionManager"
+
+
+class Identity(NamedTuple):
+    """The paths of what one end of mutual TLS needs."""
+
+    authority: str
+    certificate: str
+    key: str
 
 
 def filter_config(name: str, message: str, **fields: Any) -> Config:
@@ -38,12 +47,30 @@ def socket_address(host: str, port: int) -> Config:
     return {"socket_address": {"address": host, "port_value": port}}
 
 
+def _tls(identity: Identity, peer: str) -> Config:
+    names = [{"san_type": "DNS", "matcher": {"exact": peer}}]
+    own = {"certificate_chain": {"filename": identity.certificate}, "private_key": {"filename": identity.key}}
+    context = {
+        "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+        "tls_certificates": [own],
+        "validation_context": {"trusted_ca": {"filename": identity.authority}, "match_typed_subject_alt_names": names},
+    }
+    kind = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext"
+    return {"name": "tls", "typed_config": {"@type": kind, "common_tls_context": context}}
+
+
 def _controller(token: str | None) -> Config:
     credentials = {"initial_metadata": [{"key": "authorization", "value": f"Bearer {token}"}]} if token else {}
     return {"envoy_grpc": {"cluster_name": "controller"}, **credentials}
 
 
-def bootstrap(controller: Config, token: str | None, admin_port: int | None, records: Config | None = None) -> Config:
+def bootstrap(
+    controller: Config,
+    token: str | None,
+    admin_port: int | None,
+    records: Config | None = None,
+    identity: Identity | None = None,
+) -> Config:
     """Envoy's admin API shows the keys, so it is on loopback, and only where loopback is Envoy's alone."""
     service = _controller(token)
     service["envoy_grpc"]["retry_policy"] = {"retry_back_off": {"base_interval": "0.2s", "max_interval": "2s"}}
@@ -52,6 +79,10 @@ def bootstrap(controller: Config, token: str | None, admin_port: int | None, rec
     if records:
         dead_peers = {"tcp_keepalive": {"keepalive_time": 10, "keepalive_interval": 2, "keepalive_probes": 3}}
         clusters.append(_one_host(telemetry.RECORDS, records) | {"upstream_connection_options": dead_peers})
+    if identity:
+        # Where DNS leaves a question for IPv6 unanswered, Envoy would start a minute late.
+        tls = _tls(identity, controller["socket_address"]["address"])
+        clusters = [one | {"transport_socket": tls, "dns_lookup_family": "V4_ONLY"} for one in clusters]
     return {
         "node": {"id": "gateway", "cluster": "trimtab"},
         "dynamic_resources": {
@@ -63,6 +94,24 @@ def bootstrap(controller: Config, token: str | None, admin_port: int | None, rec
         "overload_manager": _overload_manager(),
         **({"admin": {"address": socket_address("127.0.0.1", admin_port)}} if admin_port else {}),
     }
+
+
+def with_metrics(config: Config, metrics_port: int) -> Config:
+    """Offers two harmless pages of a bootstrap's admin API to the network."""
+    pages = {"/metrics": "/stats/prometheus", "/live": "/ready"}
+    entries = [
+        {"match": {"path": path}, "route": {"cluster": "admin", "prefix_rewrite": page}} for path, page in pages.items()
+    ]
+    manager = {
+        "@type": _MANAGER,
+        "stat_prefix": "metrics",
+        "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": entries}]},
+        "http_filters": [{"name": "router", "typed_config": filter_config("router", "Router")}],
+    }
+    # A gateway that sheds load is alive.
+    metrics = _listener("metrics", "0.0.0.0", metrics_port, manager) | {"bypass_overload_manager": True}
+    clusters = [*config["static_resources"]["clusters"], _one_host("admin", config["admin"]["address"])]
+    return config | {"static_resources": {"clusters": clusters, "listeners": [metrics]}}
 
 
 def _overload_manager() -> Config:
@@ -105,9 +154,7 @@ def listener(
         PARSE: filter_config(PARSE, "JsonToMetadata", request_rules=rules),
         CLIENTS: _lua(CLIENTS),
         LIMIT: _request_limit(),
-        FIELDS: _lua("json", FIELDS),
-        "answers": _lua("json", "events", "answers"),
-        "meter": _lua("events", "meter"),
+        FIELDS: _lua("json", FIELDS, "events", "corrections", "answers"),  # each further filter costs every request
         # Serving outlives the controller: without it, a request goes on, and finds the model up or gets a 503.
         HOLD: filter_config(
             HOLD,
@@ -121,7 +168,7 @@ def listener(
     # Envoy would otherwise write into an id that looks like a UUID.
     ids = {"@type": "type.googleapis.com/envoy.extensions.request_id.uuid.v3.UuidRequestIdConfig"}
     manager = {
-        "@type": f"{_FILTER_TYPES}.network.http_connection_manager.v3.HttpConnectionManager",
+        "@type": _MANAGER,
         "stat_prefix": "gateway",
         "rds": {"route_config_name": ROUTES, "config_source": _ADS},
         "http_filters": [{"name": name, "typed_config": config} for name, config in filters.items()],
@@ -139,8 +186,12 @@ def listener(
         **({"access_log": [telemetry.access_log()]} if keeps_records else {}),
         **({"tracing": telemetry.tracing()} if traces else {}),
     }
+    return _listener("gateway", host, port, manager)
+
+
+def _listener(name: str, host: str, port: int, manager: Config) -> Config:
     chain = {"filters": [{"name": "http", "typed_config": manager}]}
-    return {"name": "gateway", "address": socket_address(host, port), "filter_chains": [chain]}
+    return {"name": name, "address": socket_address(host, port), "filter_chains": [chain]}
 
 
 @cache
@@ -182,6 +233,7 @@ def _error_shapes() -> list[Config]:
     soon = {"headers_to_add": [{"header": {"key": "retry-after", "value": "1"}, "append_action": "ADD_IF_ABSENT"}]}
     return [
         mapper("EQ", 401, "authentication_error", "The API key is wrong or missing."),
+        mapper("EQ", 403, "permission_error"),
         mapper("EQ", 408, "invalid_request_error", "The request was sent too slowly."),
         mapper("EQ", 413, "invalid_request_error", "The request's body is too large."),
         mapper("EQ", 429, "rate_limit_error", f"This API key has %DYNAMIC_METADATA({METADATA}:excess)%."),
@@ -190,7 +242,11 @@ def _error_shapes() -> list[Config]:
     ]
 
 
-def cluster(name: str) -> Config:
+def cluster(name: str, identity: Identity | None = None) -> Config:
+    """Frontends that ask for an `identity` are on this machine. Any others may vanish without a word."""
+    probe = {"timeout": "1s", "interval": "1s", "no_traffic_interval": "5s", "reuse_connection": False}
+    probe |= {"unhealthy_threshold": 2, "healthy_threshold": 1, "tcp_health_check": {}}
+    probed = {"health_checks": [probe], "ignore_health_on_host_removal": True}
     unlimited = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests", "max_retries"), 1_000_000)
     return {
         "name": name,
@@ -213,6 +269,7 @@ def cluster(name: str) -> Config:
         },
         # With every frontend ejected, Envoy tries them all, so one that is back is used at once.
         "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
+        **({"transport_socket": _tls(identity, "frontend")} if identity else probed),
     }
 
 
@@ -236,12 +293,21 @@ def _one_host(name: str, address: Config) -> Config:
     return {"name": name, "type": kind, "load_assignment": _assignment(name, [address])}
 
 
-def endpoints(frontends: Mapping[str, Sequence[str]]) -> list[Config]:
+def endpoints(frontends: Mapping[str, Sequence[str]], services: Mapping[str, str | None] | None = None) -> list[Config]:
+    """A cluster's Service stands in for frontends that have gone while no controller could name their successors."""
+
+    def addresses(urls: Sequence[str]) -> list[Config]:
+        return [socket_address(url.hostname or "", url.port or 80) for url in map(urlsplit, sorted(urls))]
+
     return [
-        _assignment(name, [socket_address(url.hostname or "", url.port or 80) for url in map(urlsplit, sorted(urls))])
+        _assignment(name, addresses(urls), *([addresses([service])] if (service := (services or {}).get(name)) else []))
         for name, urls in frontends.items()
     ]
 
 
-def _assignment(name: str, addresses: Sequence[Config]) -> Config:
-    return {"cluster_name": name, "endpoints": [{"lb_endpoints": [{"endpoint": {"address": at}} for at in addresses]}]}
+def _assignment(name: str, *priorities: Sequence[Config]) -> Config:
+    levels = [
+        {"priority": priority, "lb_endpoints": [{"endpoint": {"address": address}} for address in addresses]}
+        for priority, addresses in enumerate(priorities)
+    ]
+    return {"cluster_name": name, "endpoints": levels}

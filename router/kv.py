@@ -64,9 +64,12 @@ class RouterSettings:
             separators=(",", ":"),
         )
 
-    def worker_events(self, port: int) -> dict[str, Any] | None:
-        """vLLM's `--kv-events-config`. Without it the router still runs, but never sees a cached prefix."""
+    def worker_events(self, port: int, sockets: str = "@") -> dict[str, Any] | None:
+        """vLLM's `--kv-events-config`. Without it the router still runs, but never sees a cached prefix.
+
+        The events hold the prompts' tokens, so they take a Unix socket, whose name is `sockets` and the unused `port`.
+        """
         if not self.kv_aware:
             return None
-        # vLLM binds an endpoint only if it holds a wildcard; it connects to any other.
-        return {"enable_kv_cache_events": True, "publisher": "zmq", "topic": "kv-events", "endpoint": f"tcp://*:{port}"}
+        endpoint = f"ipc://{sockets}inproc-events:{port}"  # vLLM gives each rank its own only for that word
+        return {"enable_kv_cache_events": True, "publisher": "zmq", "topic": "kv-events", "endpoint": endpoint}

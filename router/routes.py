@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mode
 
@@ -35,23 +35,36 @@ _OTHER_HOST = {
         "@type": "type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate"
     },
 }
+_OTHER_PRIORITY = {
+    "name": "previous_priorities",
+    "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig",
+        "update_frequency": 2,
+    },
+}
 _RETRIES = {
     "retry_on": "connect-failure,reset",  # Envoy retries nothing once the client has had a byte
     "retriable_status_codes": [500, 503],  # for the requests that `request_fields.lua` picks
     "num_retries": 3,
     "retry_host_predicate": [_OTHER_HOST],
+    "retry_priority": _OTHER_PRIORITY,
     "host_selection_retry_max_attempts": 20,
 }
 
 
 @dataclass(frozen=True)
 class Access:
-    keys: Mapping[str, str] | None  # by client; None lets everyone in
+    keys: Mapping[str, str | Sequence[str]] | None  # one or several, by client; None lets everyone in
     requests_per_minute: Mapping[str, int]  # by client
     most_body_bytes: int
     separate_caches: bool
     classes: Mapping[str, str] = field(default_factory=dict)  # in the router's queue, by client
     blocked_until_s: Mapping[str, float] = field(default_factory=dict)  # of the clients that are out of tokens
+    models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the clients that may not use all
+
+    @property
+    def salts_caches(self) -> bool:
+        return self.separate_caches and self.keys is not None
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,13 @@ class Traits:
 
     is_mock: bool = False
     moves_requests: bool = True  # from a worker that is lost
+    context_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Health:
+    is_serving: bool = True
+    cluster: str | None = None  # whose frontends must answer too, which holds while no controller runs
 
 
 def batch_cluster(variant: str) -> str:
@@ -72,6 +92,7 @@ def routes(
     access: Access,
     idle: Mapping[str, float] | None = None,
     traits: Mapping[str, Traits] | None = None,
+    health: Health | None = None,
 ) -> Config:
     """`shares` has each public name's variants. `live_targets` has TTFT and ITL for those with a batch frontend.
 
@@ -79,7 +100,7 @@ def routes(
     """
 
     def forward(match: Config, variants: Mapping[str, float]) -> Iterator[Config]:
-        notes = _notes_for_the_script([(traits or {}).get(name, Traits()) for name in variants])
+        notes = _notes_for_the_script([(traits or {}).get(name, Traits()) for name in variants], access)
         if targets := [live_targets[name] for name in variants if name in live_targets]:
             is_batch = {"headers": [*match.get("headers", ()), {"name": "x-batch", "present_match": True}]}
             route = _forward(match | is_batch, variants, access, idle or {}) | notes
@@ -88,13 +109,18 @@ def routes(
             yield route | {"response_headers_to_add": [_header("x-live-targets", json.dumps(min(targets)))]}
         yield _forward(match, variants, access, idle or {}) | notes
 
-    listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": "trimtab"} for name in shares}
+    def described(name: str) -> Config:
+        limits = [limit for variant in shares[name] if (limit := (traits or {}).get(variant, Traits()).context_tokens)]
+        context = {"context_window": min(limits)} if limits else {}
+        return {"id": name, "object": "model", "created": 0, "owned_by": "trimtab", **context}
+
+    listed = {name: described(name) for name in shares}
+    without_a_key = {"typed_per_filter_config": {AUTH: _OFF, LIMIT: _OFF}}
     reading = [{"name": ":method", "string_match": {"exact": "GET"}}]
     entries = [
-        _answer({"path": "/health"}, 200, "{}") | {"typed_per_filter_config": {AUTH: _OFF, LIMIT: _OFF}},
-        _answer(
-            {"path": "/v1/models", "headers": reading}, 200, json.dumps({"object": "list", "data": [*listed.values()]})
-        ),
+        _answer({"path": "/live"}, 200, "{}") | without_a_key,
+        _health_route(health or Health()) | without_a_key,
+        _answer({"path": "/v1/models", "headers": reading}, 200, _listing(listed.values())),
         *(
             _answer({"path": f"/v1/models/{name}", "headers": reading}, 200, json.dumps(model))
             for name, model in listed.items()
@@ -116,8 +142,22 @@ def routes(
         _answer({"prefix": "/"}, 404, "There is no such path."),
     ]
     host: Config = {"name": "all", "domains": ["*"], "routes": entries, "typed_per_filter_config": _guards(access)}
-    host["metadata"] = {"filter_metadata": {CLIENTS: _terms(access)}}
+    host["metadata"] = {"filter_metadata": {CLIENTS: _terms(access, listed)}}
     return {"name": ROUTES, "virtual_hosts": [host], "max_direct_response_body_size_bytes": 1_000_000}
+
+
+def _listing(models: Iterable[Config]) -> str:
+    return json.dumps({"object": "list", "data": list(models)})
+
+
+def _health_route(health: Health) -> Config:
+    match = {"path": "/health"}
+    if not health.is_serving:
+        return _answer(match, 503, "No model can answer just now.")
+    if not health.cluster:
+        return _answer(match, 200, "{}")
+    retries = _RETRIES | {"retry_on": "5xx"}
+    return {"match": match, "route": {"cluster": health.cluster, "prefix_rewrite": "/live", "retry_policy": retries}}
 
 
 def _in_body(model: Config) -> Config:
@@ -144,15 +184,15 @@ def _forward(match: Config, variants: Mapping[str, float], access: Access, idle:
         "retry_policy": _RETRIES,
     }
     # Dynamo salts the cache with this header, whatever the body says.
-    salt = [_header("x-tenant-id", f"%REQ({CLIENT_HEADER})%")] if access.separate_caches else []
+    salt = [_header("x-tenant-id", f"%REQ({CLIENT_HEADER})%")] if access.salts_caches else []
     key = _header("x-dynamo-request-id", "%UNIQUE_ID%")  # the engines' name for it, and what joins its two records
     return {"match": match, "route": action, "request_headers_to_add": [key, *salt]}
 
 
-def _notes_for_the_script(variants: Sequence[Traits]) -> Config:
+def _notes_for_the_script(variants: Sequence[Traits], access: Access) -> Config:
     notes: Config = {"runs_again": all(variant.moves_requests for variant in variants)}
     if all(variant.is_mock for variant in variants):
-        notes["max_tokens"] = _MOCK_ANSWER_TOKENS
+        notes |= {"max_tokens": _MOCK_ANSWER_TOKENS, "marks_clients": access.salts_caches}
     return {"metadata": {"filter_metadata": {FIELDS: notes}}}
 
 
@@ -172,24 +212,32 @@ def _guards(access: Access) -> Config:
         HOLD: filter_config(HOLD, "ExtAuthzPerRoute", disabled=True),
     }
     if access.keys is not None:
+        owned = {client: [keys] if isinstance(keys, str) else keys for client, keys in access.keys.items()}
         guards[AUTH] = filter_config(
             AUTH,
             "ApiKeyAuthPerRoute",
-            credentials=[{"client": client, "key": key} for client, key in sorted(access.keys.items())],
+            credentials=[{"client": client, "key": key} for client, keys in sorted(owned.items()) for key in keys],
             key_sources=[{"header": "Authorization"}, {"header": "x-api-key"}],
             forwarding={"header": CLIENT_HEADER, "hide_credentials": True},
         )
+    else:
+        guards[CLIENTS] = _OFF
     if not access.requests_per_minute:
         guards[LIMIT] = _OFF
     return guards
 
 
-def _terms(access: Access) -> Config:
+def _terms(access: Access, models: Mapping[str, Config]) -> Config:
     """For `clients.lua`. The terms that most clients have stand once, under `*`."""
 
-    def terms_of(client: str) -> tuple[int, str, float]:
+    def terms_of(client: str) -> tuple[int, str, float, tuple[str, ...] | None]:
         limit = min(access.requests_per_minute.get(client, BUCKET), BUCKET)
-        return limit, access.classes.get(client, SHARED_CLASS), access.blocked_until_s.get(client, 0)
+        allowed = tuple(access.models[client]) if client in access.models else None
+        return limit, access.classes.get(client, SHARED_CLASS), access.blocked_until_s.get(client, 0), allowed
+
+    def limited_to(allowed: Sequence[str]) -> Config:
+        listing = _listing(model for name, model in models.items() if name in allowed)
+        return {"models": " ".join(["", *allowed, ""]), "listing": listing}
 
     terms = {client: terms_of(client) for client in sorted(access.keys or ())}
     usual = mode(terms.values()) if terms else terms_of("*")
@@ -200,6 +248,7 @@ def _terms(access: Access) -> Config:
             "retry_s": str(math.ceil(60 / limit)),
             "class": name,
             "blocked_until_s": until_s,
+            **({} if allowed is None else limited_to(allowed)),
         }
-        for client, (limit, name, until_s) in listed.items()
+        for client, (limit, name, until_s, allowed) in listed.items()
     }

@@ -11,6 +11,7 @@ from orchestrator.accounting.budgets import Budgets
 from orchestrator.accounting.counters import Counters
 from orchestrator.accounting.lanes import Lanes
 from orchestrator.accounting.ledger import Ledger
+from orchestrator.accounting.outcomes import Outcomes
 from orchestrator.accounting.pairing import Pair, Pairing
 from orchestrator.accounting.record import record_of
 from orchestrator.accounting.reports import frontend_report, gateway_report
@@ -34,7 +35,7 @@ class Books(Struct):
 
 class Accounts:
     def __init__(self) -> None:
-        self.books, self.trail, self.lanes = Books(), Trail(), Lanes()
+        self.books, self.trail, self.lanes, self.outcomes = Books(), Trail(), Lanes(), Outcomes()
         self.recent_tokens = Counter[str]()
         self.has_news = False  # since the books were last stored
         self.spec: Spec | None = None  # None while this controller does not keep the books
@@ -57,10 +58,11 @@ class Accounts:
             outer.usage()  # so that one which cannot be read is refused now, and not in a later tick
             if outer.key and outer.client_left and not (outer.meter and outer.meter.first_ms):
                 self.abandoned.setdefault(outer.variant, []).append(outer.key)
+            if (variant := outer.variant or outer.header_model or str(outer.body_model)) in self.spec.models:
+                self.outcomes.add(variant, outer, now_s)
             pair = self._pairing.of_gateway(outer, now_s)
         else:
-            inner = frontend_report(entry)
-            pair = self._pairing.of_frontend(inner, now_s) if self.spec.gateway else (None, inner)
+            pair = self._pairing.of_frontend(frontend_report(entry), now_s)
         if pair:
             self._enter(pair, now_s)
 
@@ -74,5 +76,4 @@ class Accounts:
         self.trail.add(record)
         self.books.ledger.add(record)
         self.books.counters.add([(row_key(record.client, record.model), Totals.of(record))], now_s)
-        if self.spec.gateway:
-            self.books.budgets.charge(record, self.spec.gateway, now_s)
+        self.books.budgets.charge(record, self.spec.gateway, now_s)

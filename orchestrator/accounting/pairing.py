@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from orchestrator.accounting.reports import FrontendReport, GatewayReport
 from orchestrator.worker.abandoned import KEY_LENGTH
 
-Pair = tuple[GatewayReport | None, FrontendReport | None]
+Pair = tuple[GatewayReport, FrontendReport | None]
 _GATEWAYS_WAIT_S = 3  # for a report that a frontend may never make
 _FRONTENDS_WAIT_S = 60  # a slow reader keeps its request open at the gateway
 

@@ -8,7 +8,7 @@ from orchestrator.accounting.reports import FrontendReport, GatewayReport, Meter
 from orchestrator.spec.model import Spec
 
 # No client or model can have such a name.
-ANYONE, NO_KEY, NO_MODEL = "(anyone)", "(no key)", "(unknown)"
+ANYONE, NO_KEY, NO_MODEL, VERIFY = "(anyone)", "(no key)", "(unknown)", "(verify)"
 CLIENT_LEFT, CUT_SHORT = 499, 502
 HASH_BYTES = 8
 _MAX_ID = 200
@@ -37,12 +37,9 @@ class Record(Struct, kw_only=True, gc=False):
     prefix_hashes: bytes = b""  # one for each block of the prompt, which stands for all before it too
 
 
-def record_of(outer: GatewayReport | None, inner: FrontendReport | None, spec: Spec, salt: bytes) -> Record:
+def record_of(outer: GatewayReport, inner: FrontendReport | None, spec: Spec, salt: bytes) -> Record:
     record = _as_routed(inner, salt) if inner else Record(id="", time_s=0)
-    if outer:
-        _as_answered(record, outer, bool(spec.gateway and spec.gateway.has_keys))
-    elif record.ttft_s is None:  # a frontend tells of no failure, and that is the only sign of one
-        record.status = CUT_SHORT
+    _as_answered(record, outer, spec.gateway.has_keys)
     if record.model not in spec.models and not any(record.model in model.adapters for model in spec.models.values()):
         record.model = NO_MODEL
     if record.status != 200:
@@ -97,9 +94,15 @@ def _as_answered(record: Record, outer: GatewayReport, has_keys: bool) -> None:
         record.ttft_s = max((meter.first_ms - outer.began_ms) / 1000, record.ttft_s or 0)
     if record.itl_s is None and meter.first_ms and meter.last_ms and record.output_tokens > 1:
         record.itl_s = (meter.last_ms - meter.first_ms) / 1000 / (record.output_tokens - 1)
-    record.status = outer.status
+    record.status = status_seen(outer)
+
+
+def status_seen(outer: GatewayReport) -> int:
+    """A stream's own is sent before anything can go wrong."""
+    meter = outer.meter or Meter()
     if outer.status in (0, 200) and (meter.has_failed or not meter.has_finished):
-        record.status = CLIENT_LEFT if outer.client_left and not meter.has_failed else CUT_SHORT
+        return CLIENT_LEFT if outer.client_left and not meter.has_failed else CUT_SHORT
+    return outer.status
 
 
 def _seconds(milliseconds: float | None) -> float | None:

@@ -34,7 +34,7 @@ class Usage(Struct):
 
 
 class Meter(Struct):
-    """The notes of `meter.lua`."""
+    """The notes of `answers.lua`."""
 
     usage: str | None = None
     first_ms: float | None = None
@@ -42,6 +42,8 @@ class Meter(Struct):
     chunks: float = 0
     has_failed: bool = False
     has_finished: bool = False
+    is_overloaded: bool = False
+    has_reached_a_model: bool = False
 
 
 class GatewayReport(Struct):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from orchestrator.backends.key_text import KeyText
 from orchestrator.pools import Serving
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.model import Spec
@@ -17,6 +18,8 @@ class ObservedState:
     problems: Mapping[str, str] = field(default_factory=dict)  # by what they are about
     is_leader: bool = True
     may_shrink: bool = True
+    gateways: Mapping[str, str] = field(default_factory=dict)  # the URLs of the ready ones, by name
+    keys: KeyText | None = None
 
 
 class Backend(Protocol):

@@ -16,8 +16,8 @@ class Probes:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
-    async def healthy(self, url: str) -> bool:
-        return await self._get(f"{url}/health") is not None
+    async def healthy(self, url: str, path: str = "/health") -> bool:
+        return await self._get(f"{url}{path}") is not None
 
     async def lists_models(self, url: str, names: list[str]) -> bool:
         """A frontend is healthy without any worker."""

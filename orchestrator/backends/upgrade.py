@@ -86,6 +86,24 @@ def roll_back(new: RevisionState, olds: Sequence[RevisionState], frontends: int,
     return Step(retire(new), plans, free_gpus)
 
 
+def replacing(pool: WorkerCounts, wanted: int, minimum: int, outdated: int, spare: float) -> int | None:
+    """A pool's next size while its `outdated` workers, which leave first, are replaced within their revision.
+
+    There are GPUs for `spare` more workers. None means that there is no room to begin.
+    """
+    batch = min(outdated, math.ceil(wanted / _STEPS))
+    making_way = max(wanted - batch, minimum, 1)
+    if pool.desired > wanted:  # successors have been started
+        if pool.pending and making_way < wanted:
+            return making_way
+        return wanted if pool.ready == pool.desired else min(pool.desired, wanted + batch)
+    if pool.draining or pool.ready < wanted or not batch:
+        return int(min(wanted, pool.desired + spare)) if pool.draining else wanted
+    if spare >= 1:
+        return wanted + int(min(batch, spare))
+    return making_way if making_way < wanted else None
+
+
 def retire(state: RevisionState) -> ReplicaPlan:
     holds_requests = state.frontends.desired or state.frontends.draining
     return ReplicaPlan(0, {role: pool.desired if holds_requests else 0 for role, pool in state.pools.items()})

@@ -13,7 +13,7 @@ def up(
     engine: Engine = None,
     port: Annotated[int, typer.Option(min=0, max=65_000, help="The API's port. 0 picks a free one.")] = 8000,
     host: Annotated[
-        str, typer.Option(help="Address to listen on. Without `gateway.keysFile` the API asks for no key.")
+        str, typer.Option(help="Address to listen on. Off loopback, the spec needs `gateway.keysFile` or `anonymous`.")
     ] = "127.0.0.1",
     logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder for the processes' logs.")] = None,
     engine_python: EnginePython = None,
@@ -26,16 +26,17 @@ def up(
     """Serve on this machine until Ctrl-C. Changes to the spec's file are applied."""
     import os
 
+    from orchestrator.backends.key_text import read_key_file
     from orchestrator.backends.local.reload import follow_spec, version_of
     from orchestrator.backends.local.setup import ControlOptions, Options
     from orchestrator.backends.local.supervisor import Supervisor
     from orchestrator.cli.serving import serve
     from orchestrator.cli.terminal import results
     from orchestrator.control.api.server import Listener
-    from orchestrator.control.keys import read_keys
     from orchestrator.errors import InputError
+    from orchestrator.gateway.keys import read_keys
     from orchestrator.spec.load import CheckedSpec, load_spec
-    from orchestrator.worker.addresses import host_port, http_url, reachable
+    from orchestrator.worker.addresses import host_port, http_url, is_loopback, reachable
 
     async def announce_and_wait(supervisor: Supervisor) -> None:
         control = supervisor.setup.options.control
@@ -51,13 +52,24 @@ def up(
     def load() -> CheckedSpec:
         checked = load_spec(spec, engine)
         checked.spec.advisory |= advisory
-        if (gateway := checked.spec.gateway) and gateway.has_keys:
-            if not gateway.keys_file:
-                raise InputError("gateway.keysSecret: on one machine the keys come from keysFile")
-            keyless = sorted(gateway.clients.keys() - read_keys(gateway.keys_file).keys())
+        gateway = checked.spec.gateway
+        if gateway.keys_secret and not gateway.keys_file:
+            raise InputError("gateway.keysSecret: on one machine the keys come from keysFile")
+        if not (is_loopback(host) or gateway.may_face_a_network):
+            raise InputError(
+                f"On {host} anyone could use the API; set gateway.keysFile, or gateway.anonymous: true if that is meant"
+            )
+        # A file that is in use is the controller's to judge, and holds up no change of the spec.
+        if gateway.keys_file and gateway.keys_file not in key_files:
+            keyring = read_keys(read_key_file(gateway.keys_file), known_clients=gateway.clients)
+            if keyring.faults and not keyring.keys:
+                raise InputError(keyring.faults[0])
+            keyless = sorted(gateway.clients.keys() - keyring.keys.keys())
             checked.remarks.extend(f"warning: gateway.clients.{name}: no key has this name" for name in keyless)
+            key_files.add(gateway.keys_file)
         return checked
 
+    key_files: set[Path] = set()
     version, checked = version_of(spec), load()
     Listener(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
     control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute(), metrics_port)

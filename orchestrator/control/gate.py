@@ -22,8 +22,8 @@ def serve(url: str, digest: str, goal: str) -> None:
             try:
                 with build_opener(ProxyHandler({})).open(url, timeout=_TIMEOUT_S) as answer:
                     state = json.load(answer)
-                is_open = state["accepted"] == digest and (goal != "serving" or state["phase"] == "Serving")
-            except (OSError, ValueError):  # a change of leader is no news of the release
+                is_open = state["spec"] == digest and (goal != "serving" or state["phase"] == "Serving")
+            except (OSError, ValueError, KeyError):  # a change of leader is no news of the release
                 pass
             self.send_response_only(200 if is_open else 503)
             self.end_headers()

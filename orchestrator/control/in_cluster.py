@@ -16,14 +16,15 @@ from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.gateway import XDS_PORT
 from orchestrator.backends.kubernetes.lease import RENEW_S, Lease
 from orchestrator.backends.kubernetes.names import Release
-from orchestrator.backends.kubernetes.pods import HTTP_PORT, RECORDS_PORT
+from orchestrator.backends.kubernetes.pods import HTTP_PORT, METRICS_PORT, RECORDS_PORT
 from orchestrator.backends.probes import Probes
-from orchestrator.control.api.server import GatewayPlace, Listener
+from orchestrator.control.api.server import Listener, own_credentials
 from orchestrator.control.assembly import controller_of
 from orchestrator.control.intake import Intake
 from orchestrator.control.metrics import serve_metrics
+from orchestrator.gateway.feed import GatewayPlace
 
-CONTROL_PORT, METRICS_PORT = 9000, 9090
+CONTROL_PORT, VERIFY_PORT = 9000, 9003
 
 
 async def contend(lease: Lease) -> None:
@@ -48,21 +49,21 @@ async def main(release: Release) -> None:
     config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
     settings.retries, settings.connection_pool_maxsize = 0, 16
     api = Api(client.ApiClient(settings), release.namespace)
-    tls = os.environ.get("TRIMTAB_TLS")
-    listener = Listener("::", CONTROL_PORT, os.environ["TRIMTAB_TOKEN"].strip(), Path(tls) if tls else None)
+    token, tls = os.environ["TRIMTAB_TOKEN"].strip(), os.environ.get("TRIMTAB_TLS")
     ending = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
-    keys = os.environ.get("TRIMTAB_KEYS")
-    gateway = GatewayPlace(
-        f"[::]:{XDS_PORT}", listener.token, "0.0.0.0", HTTP_PORT, lambda _: Path(keys) if keys else None
-    )
     async with aiohttp.ClientSession() as session:
         backend = KubernetesBackend(api, release, os.environ["POD_NAME"], Probes(session))
+        for_verify = own_credentials(backend.certificates, checks_clients=False)
+        for_gateways = own_credentials(backend.certificates, checks_clients=True)
+        listener = Listener("::", CONTROL_PORT, token, Path(tls) if tls else None, (VERIFY_PORT, for_verify))
+        gateway = GatewayPlace(f"[::]:{XDS_PORT}", for_gateways, "0.0.0.0", HTTP_PORT)
         async with (
-            controller_of(backend, listener, gateway, Intake(RECORDS_PORT)) as controller,
+            controller_of(backend, listener, gateway, Intake(RECORDS_PORT, backend.certificates)) as controller,
             serve_metrics(controller, None, METRICS_PORT, _release_routes(backend)),
             asyncio.TaskGroup() as tasks,
         ):
+            backend.faults_at_the_door = controller.faults_at_the_door
             running = [tasks.create_task(controller.run()), tasks.create_task(contend(backend.lease))]
             await ending.wait()
             for task in running:

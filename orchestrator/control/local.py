@@ -10,24 +10,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.backends.certificates import CONTROLLER, GATEWAY, client_context, identity_in
 from orchestrator.backends.local.api import connect
-from orchestrator.control.api.server import GatewayPlace, Listener
+from orchestrator.control.api.server import Listener
 from orchestrator.control.assembly import controller_of
 from orchestrator.control.intake import Intake
 from orchestrator.control.metrics import serve_metrics
+from orchestrator.gateway.feed import GatewayPlace
 
 
 async def main(settings: dict[str, Any]) -> None:
     listener = Listener(
         settings["host"], settings["port"], os.environ.get("TRIMTAB_TOKEN"), settings["tls"] and Path(settings["tls"])
     )
-    place = settings["gateway"]
-    gateway = place and GatewayPlace(
-        f"unix:{place['xds']}", None, place["host"], place["port"], lambda it: it.keys_file
+    place, certificates = settings["gateway"], Path(settings["certificates"])
+    gateway = GatewayPlace(
+        f"unix:{place['xds']}", None, place["host"], place["port"], identity_in(certificates, GATEWAY)
     )
+    frontends = client_context(identity_in(certificates, CONTROLLER))
     async with (
         connect(Path(settings["socket"])) as backend,
-        controller_of(backend, listener, gateway, Intake(Path(settings["records"]))) as controller,
+        controller_of(backend, listener, gateway, Intake(Path(settings["records"])), frontends) as controller,
         serve_metrics(controller, settings["host"], settings["metrics_port"]),
     ):
         running = asyncio.create_task(controller.run())

@@ -18,8 +18,8 @@ from orchestrator.control.rollout.shares import shares_of, still_valid
 from orchestrator.control.rollout.steps import with_floors
 from orchestrator.control.slis import Slis
 from orchestrator.control.timings import StepSample
-from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
+from orchestrator.gateway.waking import Waker
 from orchestrator.pools import PoolKey, Serving, WorkerCounts
 from orchestrator.scaling.decision import Decision, Reason
 from orchestrator.scaling.goal import Goal
@@ -30,7 +30,7 @@ from orchestrator.spec.model import Spec
 from orchestrator.timeline import EventRecorder
 
 _SAVES_PER_TICK = 3
-FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]], Accounts], str | None]
+FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]], Accounts], Mapping[str, str | None] | None]
 
 
 class Signals(Protocol):
@@ -65,6 +65,7 @@ class Controller:
         self.recorder = EventRecorder({})  # on the wall clock
         self.failure: str | None = None
         self.watched: Mapping[str, str] = {}  # problems that are looked for beside the ticks
+        self.gateway_faults: list[str] = []  # likewise
         self.ticked_s = self.clock.monotonic()
         self._backend, self._signals, self._waker = backend, signals, waker
         self._policy = Policy(Goal({}, {}))
@@ -107,8 +108,8 @@ class Controller:
             await self._checkpoints.restore(observed.spec.models, self.clock.monotonic())
         else:
             self._checkpoints.forget()
-        problems = {"gateway": unfed, "memory": self._checkpoints.problem, "usage": self.bookkeeper.problem}
-        problems |= self.watched
+        problems = {**(unfed or {}), "memory": self._checkpoints.problem, "usage": self.bookkeeper.problem}
+        problems |= {**self.watched, **{fault: fault for fault in self.faults_at_the_door()}}
         observed = replace(observed, problems={**observed.problems, **{k: v for k, v in problems.items() if v}})
         goal = self._goal(observed)
         self._policy.retarget(goal)
@@ -125,7 +126,7 @@ class Controller:
         kept = {name: it for name, it in self.steps.items() if name in observed.fleet}
         self.steps = {name: it for name, it in kept.items() if it.revisions == observed.fleet[name].namespaces}
         for name, seen in observation.models.items():
-            self.slis[name].add(seen, goal.targets[name])
+            self.slis[name].add(seen, goal.targets[name], self.bookkeeper.accounts.outcomes.unreached.pop(name, 0))
             self.steps.setdefault(name, StepSample(observed.fleet[name].namespaces)).add(seen)
         if observed.is_leader:
             await self._backend.resize(self.decision)
@@ -140,6 +141,16 @@ class Controller:
             await self._backend.store(change(self._overrides_of(observed), observed).to_json())
             await self._backend.announce(news, is_warning=False)
             await self.tick()
+
+    def failing_models(self) -> set[str]:
+        accounts = self.bookkeeper.accounts
+        return accounts.outcomes.failing(self.clock.time()) & set(accounts.spec.models if accounts.spec else ())
+
+    def faults_at_the_door(self) -> list[str]:
+        """What keeps clients from being served, however well the pools look."""
+        advice = "`trimtab requests` shows how they end"
+        failing = [f"Most requests for {name} fail at present; {advice}" for name in sorted(self.failing_models())]
+        return [*self.gateway_faults, *failing]
 
     def workers(self) -> dict[PoolKey, WorkerCounts]:
         models = self.observation.models

@@ -62,6 +62,15 @@ class _Collector(Collector):
         for model_name in status.models:
             failed.add_metric([model_name], f"upgrade of {model_name}" in observed.problems)
         yield failed
+        yield GaugeMetricFamily(
+            "trimtab_gateway_faults",
+            "Gateways that are missing, cut off or behind",
+            len(self._controller.gateway_faults),
+        )
+        failing = GaugeMetricFamily("trimtab_requests_failing", "1 while most of its requests fail", labels=["model"])
+        for model_name in status.models:
+            failing.add_metric([model_name], model_name in self._controller.failing_models())
+        yield failing
         yield GaugeMetricFamily("trimtab_gpus", "GPUs in use", status.gpus)
         for name, (field, meaning) in _OF_MODELS.items():
             gauge = GaugeMetricFamily(f"trimtab_{name}", meaning, labels=["model"])

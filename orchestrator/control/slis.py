@@ -8,7 +8,7 @@ from orchestrator.pools import Role
 from orchestrator.scaling.averages import Ewma, kept
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.misses import late, slow
-from orchestrator.scaling.observation import ModelObservation
+from orchestrator.scaling.observation import TICK_S, ModelObservation
 from orchestrator.scaling.tuning import Tuning
 
 _MEMORY_S = 20
@@ -31,19 +31,22 @@ class Slis:
         self.counts = Counts()  # since this controller began
         self._means: dict[str, Ewma] = defaultdict(Ewma)
 
-    def add(self, seen: ModelObservation, targets: LatencyTargets) -> None:
+    def add(self, seen: ModelObservation, targets: LatencyTargets, unreached: int = 0) -> None:
+        """`unreached` requests failed at the gateway, and no frontend has counted them."""
         if not (traffic := seen.trusted_traffic):
+            if unreached:
+                self.counts = self.counts._replace(failed=self.counts.failed + unreached)
+                self._average("attainment_estimate", 0, unreached, TICK_S)
             return
+        failed = traffic.failed + unreached
         # A frontend's histogram knows the TTFT misses exactly, and bounds those of ITL.
         share, bound = traffic.ttft_miss_share, 1 if traffic.itl_miss_share is None else traffic.itl_miss_share
         misses = late(traffic, targets.ttft_s, 0, _TUNING) if share is None else share * traffic.measured
         is_mean_slow = (traffic.mean_itl_s or 0) > targets.itl_s
         misses += min(slow(seen, traffic, targets, _TUNING), traffic.measured * max(bound, is_mean_slow))
         misses = min(misses, traffic.measured)
-        self.counts = Counts(
-            *map(operator.add, self.counts, (traffic.arrivals, traffic.measured, misses, traffic.failed))
-        )
-        ended = traffic.measured + traffic.failed
+        self.counts = Counts(*map(operator.add, self.counts, (traffic.arrivals, traffic.measured, misses, failed)))
+        ended = traffic.measured + failed
         samples = {
             "requests_per_s": (traffic.arrivals / traffic.duration_s, traffic.duration_s),
             "ttft_s": (traffic.mean_ttft_s, traffic.measured),
@@ -52,7 +55,10 @@ class Slis:
             "attainment_estimate": ((traffic.measured - misses) / ended if ended else None, ended),
         }
         for name, (value, weight) in samples.items():
-            self._means[name] = self._means[name].added(value, weight, kept(traffic.duration_s, _MEMORY_S))
+            self._average(name, value, weight, traffic.duration_s)
+
+    def _average(self, name: str, value: float | None, weight: float, duration_s: float) -> None:
+        self._means[name] = self._means[name].added(value, weight, kept(duration_s, _MEMORY_S))
 
     def recent(self) -> dict[str, float]:
         return {name: mean.mean for name, mean in self._means.items() if mean.weight > _STALE_WEIGHT}

@@ -1,7 +1,7 @@
 """A process to run, and what it must know of the place where it runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from orchestrator.spec.choices import RouterMode
 from orchestrator.spec.gateway import Gateway
@@ -20,6 +20,7 @@ _QUIET = (
     "dynamo_runtime::pipeline::network::ingress::push_handler=warn",
     "dynamo_runtime::discovery::kube=warn",
     "tower_http=off",
+    "opentelemetry_sdk=off",  # which would complain of each log line that it cannot export
 )
 
 
@@ -41,9 +42,11 @@ class Site:
     model_path: str  # a folder, or a source for the worker to fetch
     address: str  # where the other processes reach this one
     discovery: Mapping[str, str]
-    gateway: Gateway | None = None
+    gateway: Gateway = field(default_factory=Gateway)
     tracing: Tracing | None = None
     records: str | None = None  # where the controller takes them: HOST:PORT, or a socket's path
+    sockets: str = "@"  # how the names of Unix sockets begin. With `@`, all of the network namespace can open them
+    settings: str | None = None  # the file with the settings that may change while a process runs
 
     @property
     def public_name(self) -> str:
@@ -55,7 +58,14 @@ class Site:
 
     @property
     def router(self) -> RouterSettings:
-        return replace(router_settings(self.model), priorities=self.gateway.priorities if self.gateway else frozenset())
+        return replace(router_settings(self.model), priorities=self.gateway.priorities)
+
+    def options(self) -> list[str]:
+        """Of the entry point, for every process."""
+        return [
+            f"--drain-timeout={self.model.engine.drain_timeout}",
+            *[f"--settings={self.settings}"] * bool(self.settings),
+        ]
 
     def environment(self, component: str) -> dict[str, str]:
         return dynamo_environment(self.address, self.discovery) | {
@@ -89,7 +99,9 @@ def router_settings(model: Model) -> RouterSettings:
 def _tracing_environment(tracing: Tracing, service: str) -> dict[str, str]:
     return {
         "OTEL_EXPORT_ENABLED": "1",
-        "OTEL_EXPORTER_OTLP_ENDPOINT": tracing.endpoint,
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": tracing.endpoint,
+        # Dynamo exports log lines along with its spans, and they may quote prompts. Only root could listen here.
+        "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "http://127.0.0.1:1",
         "OTEL_SERVICE_NAME": service,
     }
 

@@ -22,9 +22,8 @@ class WorkerPorts:
     cache_metrics: int
     cache_stats: int  # the little of LMCache's admin API that the controller needs
 
-    @property
-    def cache(self) -> lmcache.CachePorts:
-        return lmcache.CachePorts(self.cache_requests, self.cache_http, self.cache_metrics)
+    def cache(self, sockets: str) -> lmcache.CachePorts:
+        return lmcache.CachePorts(self.cache_requests, self.cache_http, self.cache_metrics, sockets)
 
     def for_ranks(self, ranks: int) -> Self:
         """Several ranks would run into the next port, so theirs move to the rest of the run. The others stay."""

@@ -53,9 +53,12 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "dyn-reasoning-parser": site.model.reasoning_parser if role.decodes else None,
         # Guided JSON could otherwise go on with whitespace for ever.
         "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
+        "scheduler-cls": f"{WORKER_PACKAGE}.scheduler.InstrumentedScheduler",
         "prefix-caching-hash-algo": "sha256",
-        "kv-events-config": site.router.worker_events(ports.kv_events) if role.prefills or reads_some else None,
-        "kv-transfer-config": _kv_transfer(site.model, role, ports),
+        "kv-events-config": site.router.worker_events(ports.kv_events, site.sockets)
+        if role.prefills or reads_some
+        else None,
+        "kv-transfer-config": _kv_transfer(site, role, ports),
     }
     arguments = [
         f"--{flag}={json.dumps(value) if isinstance(value, dict) else value}"
@@ -91,9 +94,10 @@ def encoding_arguments(model: Model, role: Role) -> list[str]:
     return ["--embedding-transfer-mode=nixl-read", *particular.get(role, [])]  # nixl-write takes 8 GiB
 
 
-def _kv_transfer(model: Model, role: Role, ports: WorkerPorts) -> dict[str, Any] | None:
+def _kv_transfer(site: Site, role: Role, ports: WorkerPorts) -> dict[str, Any] | None:
+    model, cache = site.model, ports.cache(site.sockets)
     device = {"kv_buffer_device": "cpu"} if model.engine.kind is EngineKind.CPU else {}
-    connectors = [lmcache.connector(ports.cache, f"{WORKER_PACKAGE}.cache_connector")] if model.cache_of(role) else []
+    connectors = [lmcache.connector(cache, f"{WORKER_PACKAGE}.cache_connector")] if model.cache_of(role) else []
     if role in (Role.PREFILL, Role.DECODE):
         connectors.append(
             {

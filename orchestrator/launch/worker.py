@@ -18,7 +18,7 @@ UNREGISTER_GRACE_S = 2
 
 def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape | None = None) -> Command:
     engine, pool = site.model.engine, site.model.pools.by_role()[role]
-    options = [f"--drain-timeout={engine.drain_timeout}"]
+    options = site.options()
     if not site.model_path.startswith("/"):
         options.append(f"--fetch={site.model_path}")
     arguments = [f"--disaggregation-mode={'agg' if role is Role.AGGREGATED else role}"]

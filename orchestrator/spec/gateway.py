@@ -43,13 +43,17 @@ class Client(Section):
     """Under overload, the lowest waits and is refused first."""
     tokens_per_minute: Count | None = None
     """Prompt and answer tokens together, over all of the gateway's pods. The gateway's own if absent."""
+    models: list[Text] | None = None
+    """The models and adapters that it may ask for and see. All if absent."""
 
 
 class Gateway(Section):
     keys_file: SpecPath | None = None
-    """One machine: a file of `client: key` lines. With no keys, everyone is let in."""
+    """One machine: a YAML file with each client's keys. With no keys, everyone is let in."""
     keys_secret: str | None = None
-    """Kubernetes: an existing Secret with an entry for each client."""
+    """Kubernetes: an existing Secret with an entry for each client, and one key a line."""
+    anonymous: bool = False
+    """Face a network without keys. `up --host`, an Ingress, an HTTPRoute or an outside Service is otherwise refused."""
     requests_per_minute: Count | None = None
     """Limit for each key, on each of the gateway's pods."""
     client_requests_per_minute: dict[str, Count] = Field(default_factory=dict)
@@ -60,8 +64,8 @@ class Gateway(Section):
     """Terms by client, under the names that the keys have."""
     max_body: Annotated[Bytes, Field(le=2**30)] = 45_000_000
     """Largest request."""
-    separate_caches: bool = False
-    """Keep each client's cached KV apart from the others'."""
+    separate_caches: bool = True
+    """Keep each client's cached KV apart from the others'. In a shared cache, one can test guesses at prompts."""
     replicas: Annotated[Count, Field(le=100)] = 2
     """Kubernetes only."""
     image: str = "envoyproxy/envoy:v1.40.2"
@@ -78,6 +82,17 @@ class Gateway(Section):
     @property
     def has_keys(self) -> bool:
         return bool(self.keys_file or self.keys_secret)
+
+    @property
+    def exposure(self) -> str | None:
+        """The key that opens it to more than the cluster."""
+        is_outside = self.service.type in ("NodePort", "LoadBalancer")
+        ways = {"ingress": self.ingress, "httpRoute": self.http_route, "service": is_outside}
+        return next((key for key, is_used in ways.items() if is_used), None)
+
+    @property
+    def may_face_a_network(self) -> bool:
+        return self.has_keys or self.anonymous
 
     @property
     def priorities(self) -> frozenset[Priority]:
@@ -97,6 +112,8 @@ class Gateway(Section):
     @model_validator(mode="after")
     def _keys_for_what_needs_them(self) -> Self:
         limits = (self.requests_per_minute, self.client_requests_per_minute, self.tokens_per_minute, self.clients)
-        if not self.has_keys and (any(limits) or self.separate_caches):
-            raise ValueError("limits, priorities and separate caches go by API key; set keysFile or keysSecret")
+        if not self.has_keys and any(limits):
+            raise ValueError("limits and priorities go by API key; set keysFile or keysSecret")
+        if self.has_keys and self.anonymous:
+            raise ValueError("set either anonymous or keys")
         return self

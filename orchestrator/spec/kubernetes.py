@@ -68,7 +68,7 @@ class Controller(Section):
     token_secret: str | None = None
     """An existing Secret with the control API's token under `token`. The chart makes one if absent."""
     tls_secret: str | None = None
-    """An existing TLS Secret for the control API."""
+    """An existing TLS Secret for the control API. Without one, the NetworkPolicy lets only `port-forward` reach it."""
 
 
 class ModelCache(Section):
@@ -92,7 +92,7 @@ class Monitoring(Section):
     dashboard: bool = False
     """Make a ConfigMap that Grafana's sidecar loads."""
     namespace: str = "monitoring"
-    """Prometheus's. Behind a gateway, only it may reach the frontends."""
+    """Prometheus's. Only it may reach the ports with metrics."""
     labels: dict[str, Text] = Field(default_factory=dict)
     """Labels by which your Prometheus selects the first two."""
 
@@ -113,14 +113,16 @@ class Kubernetes(Section):
     gpu_nodes: dict[GpuName, dict[str, Text]] = Field(default_factory=dict)
     """By GPU type, the labels of its nodes, for a pool's `gpu`; `{}` means any node. Needed only where nodes lack
     the labels of NVIDIA's GPU operator, GKE and Karpenter."""
+    pod: Patched = Field(default_factory=Patched)
+    """For every pod of the release. A part's own patch goes over it."""
     frontend: Replicated = Field(default_factory=Replicated)
     """Each model's frontends."""
     startup_timeout: Seconds = 1800.0
     """How long a worker may take to download and load its model."""
     upgrade_timeout: Annotated[Seconds, Field(gt=0)] | None = None
     """A new revision that has not served after this long is given up. Twice `startupTimeout` if absent."""
-    wait_for: Literal["accepted", "serving"] = "accepted"
-    """What Helm's `--wait`, Argo CD and Flux wait for: that the controller accepts the spec, or serves it."""
+    wait_for: Literal["accepted", "serving"] = "serving"
+    """What Helm's `--wait`, Argo CD and Flux wait for: that the spec is served, or only that it is accepted."""
     network_policy: bool = True
-    """Close Dynamo's internal ports to pods outside the release."""
+    """Open each port only to the pods that need it."""
     monitoring: Monitoring = Field(default_factory=Monitoring)

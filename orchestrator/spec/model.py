@@ -259,8 +259,8 @@ class Spec(Section):
     """Most GPUs in use at once, over all models. Starting and draining workers count."""
     models: Annotated[dict[ModelName, Model], Field(min_length=1)]
     """The models, by the name that clients ask for."""
-    gateway: Gateway | None = None
-    """One address before all models. There is one whenever there are several, a `batch` or a `min: 0`."""
+    gateway: Gateway = Field(default_factory=Gateway)
+    """The one address before all models."""
     prices: dict[GpuName, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
     """Per GPU-hour, by GPU type. A pool of no stated type has the price if there is only one."""
     tracing: Tracing | None = None
@@ -272,23 +272,14 @@ class Spec(Section):
     helm_global: dict[str, Any] = Field({}, alias="global")
     """Helm's. Its `imageRegistry` takes the place of every image's registry."""
     common_labels: dict[str, Text] = Field(default_factory=dict)
-    """Kubernetes only: labels for every object and pod. A change makes a new revision."""
+    """Kubernetes only: labels for every object and pod. A change replaces the pods, a few at a time."""
     enabled: bool = True
     """Kubernetes only: if false, the chart installs nothing. For use as a subchart."""
 
     @model_validator(mode="before")
     @classmethod
-    def _gateway_when_named_or_needed(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or data.get("gateway") is not None:
-            return data
-        has_several = isinstance(data.get("models"), dict) and len(data["models"]) > 1
-        return data | {"gateway": {}} if has_several or "gateway" in data else data
-
-    @model_validator(mode="after")
-    def _gateway_for_what_needs_one(self) -> Self:
-        if not self.gateway and any(model.batch or model.scales_to_zero for model in self.models.values()):
-            self.gateway = Gateway()
-        return self
+    def _gateway_may_be_blank(cls, data: Any) -> Any:
+        return data | {"gateway": {}} if isinstance(data, dict) and data.get("gateway", {}) is None else data
 
     def public_name(self, model: str) -> str:
         return self.models[model].variant_of or model

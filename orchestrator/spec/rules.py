@@ -34,6 +34,7 @@ def review(spec: Spec, shapes: Mapping[str, ModelShape | None]) -> Iterator[Find
     yield from _variants(spec)
     yield from _adapters(spec)
     yield from _priorities(spec)
+    yield from _clients_models(spec)
     for name, model in spec.models.items():
         findings = list(_model(model, shapes[name]))
         if not any(finding.severity is Severity.ERROR for finding in findings):
@@ -83,8 +84,15 @@ def _adapters(spec: Spec) -> Iterator[Finding]:
             yield error("a variant needs adapters of the same names as its base's", "models", name, "adapters")
 
 
+def _clients_models(spec: Spec) -> Iterator[Finding]:
+    offered = {*spec.shares(), *(adapter for model in spec.models.values() for adapter in model.adapters)}
+    for client, terms in spec.gateway.clients.items():
+        for name in sorted(set(terms.models or ()) - offered):
+            yield warning(f"no model or adapter is served as {name!r:.60}", "gateway", "clients", client, "models")
+
+
 def _priorities(spec: Spec) -> Iterator[Finding]:
-    if spec.gateway and len(spec.gateway.priorities) > 1:
+    if len(spec.gateway.priorities) > 1:
         for name, model in spec.models.items():
             if model.router.mode is not RouterMode.KV or model.router.queue is RouterQueue.NONE:
                 yield warning("without the router's queue, clients' priorities do nothing", "models", name, "router")

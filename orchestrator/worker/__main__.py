@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
+from urllib.request import ProxyHandler, build_opener
 
 from . import adapters, dynamo_hooks
 from .addresses import http_url
@@ -19,7 +20,9 @@ from .drain import Drain
 from .fingerprint import stored_kv_identity
 from .gpu.checks import set_up_or_exit, uses_gpus
 from .heartbeat import Heartbeat
+from .pages import serve_pages
 from .records import forwarded_records
+from .settings import Settings
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -30,6 +33,9 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--vision", type=json.loads, help="settings for a vision model, as JSON")
     parser.add_argument("--adapters", type=json.loads, help="LoRA adapters' sources by name, as JSON")
     parser.add_argument("--records", metavar="ADDRESS", help="send each request's record there")
+    parser.add_argument("--identity", nargs=3, default=(), metavar="FILE", help="an authority, a certificate and a key")
+    parser.add_argument("--metrics-port", type=int, help="offer a frontend's metrics there, without its API")
+    parser.add_argument("--settings", type=Path, help="a file that overrides the timeouts and the retention")
     parser.add_argument("--variant", help="the model's name in those records")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
@@ -71,14 +77,26 @@ def _notice_lost_tools() -> None:
         sys.argv.append(f"--{FLAG}={template}")
 
 
-def _start_cache(options: argparse.Namespace, stack: ExitStack) -> None:
+def _start_cache(options: argparse.Namespace, settings: Settings, stack: ExitStack) -> None:
     slot = None
     if options.disk_folder:
         identity = stored_kv_identity(options.disk_layout, Path(dynamo_hooks.argument("model")))
-        slot = DiskSlot(options.disk_folder, identity, options.disk_keep_bytes, options.disk_retention)
+        slot = DiskSlot(options.disk_folder, identity, options.disk_keep_bytes, lambda: settings.now().retention_s)
         stack.enter_context(slot)
     stack.enter_context(cache_server(options.cache_server, options.cache_http_port, slot.files if slot else None))
     CacheEndpoint(options.cache_http_port, slot).serve(os.environ["DYN_SYSTEM_HOST"], options.cache_stats_port)
+
+
+def _run_frontend(options: argparse.Namespace, settings: Settings) -> None:
+    def metrics() -> bytes:
+        url = http_url("127.0.0.1", dynamo_hooks.argument("http-port"))
+        with build_opener(ProxyHandler({})).open(f"{url}/metrics", timeout=10) as page:
+            return bytes(page.read())
+
+    if options.metrics_port:
+        serve_pages(dynamo_hooks.argument("http-host"), options.metrics_port, {"GET /metrics": metrics})
+    with forwarded_records(options.records, options.variant, options.identity) if options.records else nullcontext():
+        dynamo_hooks.run_frontend(lambda: settings.now().drain_s)
 
 
 def main() -> None:
@@ -95,12 +113,12 @@ def main() -> None:
         places = {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}
         sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
     time.sleep(options.delay)
+    settings = Settings(options.drain_timeout, options.step_timeout, options.disk_retention, options.settings)
     if options.program == "frontend":
-        with forwarded_records(options.records, options.variant) if options.records else nullcontext():
-            dynamo_hooks.run_frontend(options.drain_timeout)
+        _run_frontend(options, settings)
         return
     url = http_url(os.environ["DYN_SYSTEM_HOST"], os.environ["DYN_SYSTEM_PORT"])
-    drain = Drain(url, options.drain_timeout, options.hands_over_kv)
+    drain = Drain(url, lambda: settings.now().drain_s, options.hands_over_kv)
     if options.program == "mocker":
         dynamo_hooks.run_mocker(drain)
         return
@@ -110,8 +128,8 @@ def main() -> None:
         sys.argv[1:1] = adapters.prepare(options.adapters, url)
     with ExitStack() as stack:
         if options.cache_server:
-            _start_cache(options, stack)
-        dynamo_hooks.run_vllm(drain, Heartbeat(options.step_timeout))
+            _start_cache(options, settings, stack)
+        dynamo_hooks.run_vllm(drain, Heartbeat(lambda: settings.now().step_s))
 
 
 if __name__ == "__main__":

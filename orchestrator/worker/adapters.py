@@ -18,6 +18,7 @@ DIGESTS = "TRIMTAB_ADAPTER_DIGESTS"
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what vLLM can be set to
 _POLL_S = 0.2
+awaited_loads: list[object] = []  # the only requests to load one that the worker obeys
 _open = build_opener(ProxyHandler({})).open
 
 
@@ -42,11 +43,13 @@ def _load_when_ready(folders: Mapping[str, Path], url: str) -> None:
     while not _is_ready(url):
         time.sleep(_POLL_S)
     for name, folder in folders.items():
-        body = json.dumps({"lora_name": name, "source": {"uri": f"file://{folder}"}}).encode()
+        awaited_loads.append(request := {"lora_name": name, "source": {"uri": f"file://{folder}"}})
+        body = json.dumps(request).encode()
         try:
             answer = json.load(_open(Request(f"{url}/v1/loras", body, {"Content-Type": "application/json"})))
         except OSError as error:
             answer = {"message": f"{error}; the lines above say why"}
+        awaited_loads.clear()
         if answer.get("status") != "success":
             print(f"RuntimeError: cannot load the adapter {name}: {answer.get('message')}", file=sys.stderr)
             os.kill(os.getpid(), signal.SIGTERM)

@@ -1,5 +1,7 @@
 """Hosts and ports, for IPv4 and IPv6 alike. The controller uses this too."""
 
+import ipaddress
+
 
 def reachable(listen_host: str) -> str:
     """Where this machine reaches what listens on `listen_host`."""
@@ -12,3 +14,10 @@ def host_port(host: str, port: int | str) -> str:
 
 def http_url(listen_host: str, port: int | str) -> str:
     return f"http://{host_port(reachable(listen_host), port)}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,15 +1,12 @@
-"""What the controller may ask of a worker's cache. LMCache's own API can run scripts, so it stays on loopback."""
+"""What the controller may ask of a worker's cache. LMCache's own API can do much more, and is the worker's alone."""
 
-import http.client
-import http.server
 import json
-import socket
-import threading
+from collections.abc import Callable
 from itertools import islice
-from urllib.parse import parse_qs, urlsplit
 
 from .cache_api import ask_cache
 from .disk_slot import DiskSlot
+from .pages import serve_pages
 
 _MAX_KEYS = 10_000  # LMCache's limit for one call
 
@@ -40,31 +37,5 @@ class CacheEndpoint:
         return ask_cache(self._admin_port, "DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
 
     def serve(self, host: str, port: int) -> None:
-        endpoint = self
-
-        class Handler(http.server.BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                self._answer(endpoint.metrics())
-
-            def do_POST(self) -> None:
-                url = urlsplit(self.path)
-                if url.path == "/purge":
-                    self._answer(endpoint.purge())
-                elif url.path == "/leave-to-disk":
-                    self._answer(endpoint.leave_to_disk(float(parse_qs(url.query)["newer_s"][0])))
-                else:
-                    self.send_error(http.client.NOT_FOUND)
-
-            def _answer(self, page: bytes) -> None:
-                self.send_response(http.client.OK)
-                self.send_header("Content-Type", "text/plain; charset=utf-8")
-                self.end_headers()
-                self.wfile.write(page)
-
-            def log_message(self, *_: object) -> None:
-                pass
-
-        class Server(http.server.ThreadingHTTPServer):
-            address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-        threading.Thread(target=Server((host, port), Handler).serve_forever, daemon=True).start()
+        pages: dict[str, Callable[..., bytes]] = {"GET /metrics": self.metrics, "POST /purge": self.purge}
+        serve_pages(host, port, pages | {"POST /leave-to-disk": lambda newer_s: self.leave_to_disk(float(newer_s))})

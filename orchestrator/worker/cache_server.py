@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -11,14 +12,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .cache_api import ask_cache
+from .cache_api import API_KEY, ask_cache
 
 _POLL_S = 0.2
 
 
 @contextmanager
 def cache_server(arguments: list[str], http_port: int, folder: Path | None) -> Iterator[None]:
-    server = subprocess.Popen([sys.executable, "-P", "-m", "lmcache.cli.main", "server", *arguments], cwd=folder)
+    os.environ[API_KEY] = secrets.token_urlsafe()
+    server = subprocess.Popen(
+        [sys.executable, "-P", "-m", f"{__package__}.cache_main", "server", *arguments], cwd=folder
+    )
     leaving = threading.Event()
     try:
         while not _healthy(http_port):

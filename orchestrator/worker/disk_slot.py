@@ -6,21 +6,26 @@ room, and go, oldest first, as new ones arrive.
 
 import fcntl
 import itertools
+import math
 import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self, TextIO
 
 _MIN_PAUSE_S = 0.5
 _MAX_PAUSE_S = 600
+_NEW_RETENTION_S = 5  # after which a change of it is noticed
 _PAUSE_PER_SCAN = 20  # so that scanning a huge folder takes a twentieth of a core
 
 
 class DiskSlot:
-    def __init__(self, parent: Path, layout: str, keep_bytes: int, retention_s: float | None = None) -> None:
+    def __init__(
+        self, parent: Path, layout: str, keep_bytes: int, retention_s: Callable[[], float | None] = lambda: None
+    ) -> None:
         self._parent, self._retention_s = parent, retention_s
         folder, self._lock = _claim_folder(parent)
         self.files = folder / "kv"
@@ -37,8 +42,7 @@ class DiskSlot:
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._keep_making_room, daemon=True).start()
-        if self._retention_s:
-            threading.Thread(target=self._keep_expiring, args=(self._retention_s,), daemon=True).start()
+        threading.Thread(target=self._keep_expiring, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -62,10 +66,15 @@ class DiskSlot:
         earliest_s = time.time() - age_s
         return [name for name, status in self._scan().items() if status.st_mtime >= earliest_s]
 
-    def _keep_expiring(self, retention_s: float) -> None:
-        self.expire(retention_s)
-        while not self._closed.wait(min(retention_s / 10, _MAX_PAUSE_S)):
-            self.expire(retention_s)
+    def _keep_expiring(self) -> None:
+        expired_s = -math.inf
+        while not self._closed.is_set():
+            retention_s = self._retention_s() or math.inf
+            every_s = min(retention_s / 10, _MAX_PAUSE_S)
+            if retention_s < math.inf and time.monotonic() - expired_s >= every_s:
+                self.expire(retention_s)
+                expired_s = time.monotonic()
+            self._closed.wait(min(every_s, _NEW_RETENTION_S))
 
     def _keep_making_room(self) -> None:
         pause_s = _MIN_PAUSE_S

@@ -3,19 +3,27 @@
 import argparse
 import asyncio
 import functools
+import ssl
+from collections.abc import Callable
 from typing import Any
 
 from .addresses import http_url
 from .drain import Drain, first_tokens_sent
 from .heartbeat import Heartbeat
 
+_NEVER_S = 10.0**8  # Dynamo's limit on a drain, which has a limit of its own
 
-def run_frontend(drain_timeout_s: float) -> None:
+
+def run_frontend(drain_timeout_s: Callable[[], float]) -> None:
     """Left alone, Dynamo fails the requests that have no first token yet when SIGTERM comes."""
     from dynamo.frontend import main as program
 
     async def leave(runtime: Any) -> None:
-        await first_tokens_sent(http_url(argument("http-host"), argument("http-port")), drain_timeout_s)
+        url, tls = http_url(argument("http-host"), argument("http-port")), None
+        if authority := argument("tls-client-ca-cert-path"):
+            url, tls = url.replace("http", "https", 1), ssl.create_default_context(cafile=authority)
+            tls.load_cert_chain(argument("tls-cert-path"), argument("tls-key-path"))
+        await first_tokens_sent(url, drain_timeout_s(), tls)
         runtime.shutdown()
 
     program.graceful_shutdown = leave
@@ -29,17 +37,18 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
     from dynamo.vllm import main as program
     from dynamo.vllm.engine_monitor import VllmEngineMonitor
 
-    from . import handlers, rank_start
+    from . import admin_routes, handlers, rank_start
 
     async def check_health(monitor: Any) -> None:
         await monitor.engine_client.check_health()
         heartbeat.check(monitor.engine_client.is_paused)  # the engine's own loop answers this, between two steps
 
     handlers.install()
+    admin_routes.close()
     rank_start.install()
     VllmColorFormatter._COLORS, VllmColorFormatter._DIM, VllmColorFormatter._RESET = {}, "", ""  # no setting does this
     VllmEngineMonitor._run_health_check = check_health
-    graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
+    graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = _NEVER_S
     program.install_signal_handlers = functools.partial(program.install_signal_handlers, drain_callback=drain.wait)
     program.main()
 
@@ -68,7 +77,7 @@ def run_mocker(drain: Drain) -> None:
             )
         )
 
-    graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = drain.timeout_s
+    graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = _NEVER_S
     program.graceful_shutdown, program.build_runtime_config = leave, with_context_limit
     program.main()
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 
 class Heartbeat:
-    def __init__(self, timeout_s: float) -> None:
+    def __init__(self, timeout_s: Callable[[], float]) -> None:
         self._timeout_s, self._sent_s = timeout_s, 0.0
         self._echo: asyncio.Future[object] | None = None
 
@@ -14,5 +14,5 @@ class Heartbeat:
         """Does not wait for the echo: a dead engine sends none, and is to be noticed at once."""
         if not self._echo or self._echo.done():
             self._echo, self._sent_s = asyncio.ensure_future(ask_engine()), time.monotonic()
-        elif time.monotonic() - self._sent_s > self._timeout_s:
-            raise TimeoutError(f"vLLM's engine has finished no step within engine.stepTimeout, {self._timeout_s:g} s")
+        elif time.monotonic() - self._sent_s > (timeout_s := self._timeout_s()):
+            raise TimeoutError(f"vLLM's engine has finished no step within engine.stepTimeout, {timeout_s:g} s")

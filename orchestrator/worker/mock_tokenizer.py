@@ -23,7 +23,9 @@ COMMON_WORDS = (  # noqa: SIM905
 _START, _END = "<|im_start|>", "<|im_end|>"
 _CHAT_TEMPLATE = (
     "{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    # The mocker ignores a cache's salt. So the gateway gives each client a first token of its own.
+    "{% for message in messages %}{% if loop.first and client_token is defined %}{{ client_token }}"
+    "{% else %}<|im_start|>{% endif %}{{ message.role }}\n"
     "{% if message.content is string %}{{ message.content }}"
     "{% else %}{% for part in message.content or [] %}{{ part.text or '' }}{% endfor %}{% endif %}"
     "{% if message.tool_calls %}{{ message.tool_calls | tojson }}{% endif %}<|im_end|>\n{% endfor %}"

@@ -3,9 +3,10 @@
 import os
 import select
 import socket
+import ssl
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -17,7 +18,8 @@ _POLL_MS, _TIMEOUT_S = 250, 2
 
 
 @contextmanager
-def forwarded_records(address: str, variant: str) -> Iterator[None]:
+def forwarded_records(address: str, variant: str, identity: Sequence[str] = ()) -> Iterator[None]:
+    """Over a network, `identity` has the paths of the authority, our certificate and its key."""
     reading, writing = os.pipe()
     settings = {
         "RECORDS": "request_end",
@@ -28,7 +30,7 @@ def forwarded_records(address: str, variant: str) -> Iterator[None]:
         "CAPACITY": "16384",
     }
     os.environ.update({f"DYN_REQUEST_TRACE_{name}": value for name, value in settings.items()}, DYN_REQUEST_TRACE="1")
-    forwarder, ending = _Forwarder(address, variant), threading.Event()
+    forwarder, ending = _Forwarder(address, variant, identity), threading.Event()
     thread = threading.Thread(target=forwarder.run, args=(reading, ending), daemon=True)
     thread.start()
     try:
@@ -41,8 +43,8 @@ def forwarded_records(address: str, variant: str) -> Iterator[None]:
 class _Forwarder:
     """Speaks Fluentd's protocol, as Envoy does."""
 
-    def __init__(self, address: str, variant: str) -> None:
-        self._address, self._variant = address, variant
+    def __init__(self, address: str, variant: str, identity: Sequence[str]) -> None:
+        self._address, self._variant, self._identity = address, variant, identity
         self._waiting = deque[bytes](maxlen=_MAX_WAITING)
         self._connection: socket.socket | None = None
 
@@ -71,7 +73,14 @@ class _Forwarder:
     def _connect(self) -> socket.socket:
         if not self._address.startswith("/"):
             url = urlsplit(f"//{self._address}")
-            return socket.create_connection((url.hostname or "", url.port or 0), _TIMEOUT_S)
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # anew each time, since the files may have been renewed
+            # In a later version we would hear that our certificate is refused only after sending the records.
+            tls.maximum_version = ssl.TLSVersion.TLSv1_2
+            if self._identity:
+                tls.load_verify_locations(self._identity[0])
+                tls.load_cert_chain(*self._identity[1:])
+            connection = socket.create_connection((url.hostname or "", url.port or 0), _TIMEOUT_S)
+            return tls.wrap_socket(connection, server_hostname=url.hostname)
         self._connection = socket.socket(socket.AF_UNIX)
         self._connection.settimeout(_TIMEOUT_S)
         self._connection.connect(self._address)

@@ -4,17 +4,29 @@ import hashlib
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 SCHEME = "s3://"
+_AS_OF = "?as-of="
 _FILES_AT_ONCE = 4
 _PARTS_AT_ONCE = 10  # boto3's own, for each file
 
 
 class StoreError(OSError):
     """Says in one line why the store did not give something."""
+
+
+class _Object(NamedTuple):
+    tag: str
+    version: str | None = None  # if it is not the newest
+
+
+def pin(source: str, now_s: float) -> str:
+    """The source as it is now. The controller needs no access to the store for this."""
+    return f"{source}{_AS_OF}{now_s:.3f}"
 
 
 def read_file(source: str, name: str, settings: Mapping[str, str], timeout_s: float) -> bytes:
@@ -31,35 +43,59 @@ def fetch_folder(source: str, cache: Path, is_wanted: Callable[[str], bool], set
 
     bucket, prefix = _split(source)
     with _client(source, settings, max_pool_connections=_FILES_AT_ONCE * _PARTS_AT_ONCE) as client:
-        listed = _list(client, bucket, prefix)
+        listed = _list(client, source, is_wanted)
         if not (wanted := list(filter(is_wanted, listed))):
             raise StoreError(f"{source} holds none of a model's files; name the folder that has its config.json")
-        folder = cache / hashlib.sha256(repr((source, sorted(listed.items()))).encode()).hexdigest()[:16]
+        tags = sorted((name, found.tag) for name, found in listed.items())
+        folder = cache / hashlib.sha256(repr((source.partition(_AS_OF)[0], tags)).encode()).hexdigest()[:16]
 
         def fetch(name: str) -> None:
             if not (folder / name).exists():  # boto3 gives a file its name only when it is whole
-                client.download_file(bucket, prefix + name, str(folder / name))
+                version = {"VersionId": listed[name].version} if listed[name].version else None
+                client.download_file(bucket, prefix + name, str(folder / name), version)
 
         with FileLock(folder.with_suffix(".lock"), mode=0o666), ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
             is_whole = all((folder / name).exists() for name in wanted)
             folder.mkdir(exist_ok=True)
             list(threads.map(fetch, wanted))
-            if not is_whole and _list(client, bucket, prefix) != listed:
+            if not is_whole and _list(client, source, is_wanted) != listed:
                 shutil.rmtree(folder)
                 raise StoreError(f"{source} changed while it was fetched; give each version a folder of its own")
     return folder
 
 
 def _split(source: str) -> tuple[str, str]:
-    bucket, _, path = source.removeprefix(SCHEME).partition("/")
+    bucket, _, path = source.removeprefix(SCHEME).partition(_AS_OF)[0].partition("/")
     return bucket, f"{path.rstrip('/')}/" if path.rstrip("/") else ""
 
 
-def _list(client: Any, bucket: str, prefix: str) -> dict[str, str]:
-    """Each file's ETag. Subfolders are left out: a trainer keeps its checkpoints there."""
-    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, Delimiter="/")
-    found = {entry["Key"].removeprefix(prefix): entry["ETag"] for page in pages for entry in page.get("Contents", ())}
-    return {name: tag for name, tag in found.items() if "/" not in name}
+def _list(client: Any, source: str, is_wanted: Callable[[str], bool]) -> dict[str, _Object]:
+    """Subfolders are left out: a trainer keeps its checkpoints there."""
+    from botocore.exceptions import ClientError
+
+    (bucket, prefix), (folder, _, as_of) = _split(source), source.partition(_AS_OF)
+
+    def entries(operation: str, *kinds: str) -> list[tuple[str, Any]]:
+        pages = client.get_paginator(operation).paginate(Bucket=bucket, Prefix=prefix, Delimiter="/")
+        found = (entry for page in pages for kind in kinds for entry in page.get(kind, ()))
+        return [(name, entry) for entry in found if "/" not in (name := entry["Key"].removeprefix(prefix))]
+
+    newest = entries("list_objects_v2", "Contents")
+    moment = datetime.fromtimestamp(float(as_of), UTC) if as_of else None
+    if not moment or all(entry["LastModified"] <= moment for name, entry in newest if is_wanted(name)):
+        return {name: _Object(entry["ETag"]) for name, entry in newest}
+    history: list[tuple[str, Any]] = []
+    with suppress(ClientError):  # the right to list versions is one of its own
+        history = entries("list_object_versions", "Versions", "DeleteMarkers")
+    history.sort(key=lambda found: found[1]["LastModified"])
+    # Without versioning, a file that was written over has left no trace.
+    if not history or any(e.get("VersionId", "null") == "null" and e["LastModified"] > moment for _, e in history):
+        raise StoreError(
+            f"{folder} has changed since this revision began, and its other workers have the files from before. "
+            "Give each version a folder of its own, or turn on the bucket's versioning"
+        )
+    then = {name: entry for name, entry in history if entry["LastModified"] <= moment}
+    return {name: _Object(entry["ETag"], entry["VersionId"]) for name, entry in then.items() if "ETag" in entry}
 
 
 @contextmanager

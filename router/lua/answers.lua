@@ -1,105 +1,83 @@
--- Corrects an answer where Dynamo's frontend departs from OpenAI's API: its errors, and its log-probabilities.
+-- Passes an answer on, corrected, and notes its `usage` and when its text came for the access log. Quotes in a JSON
+-- string are escaped, so no text that a model writes can match these patterns.
 
-local REPLACEMENT = "\239\191\189" -- U+FFFD
+local OVERLAP = 1000 -- bytes; a `usage` object is shorter, so one that two chunks share is seen whole
+local NOTE_EVERY = 16 -- chunks. When a client hangs up, this script is not resumed
 
--- The frontend's errors lack the `error` object that OpenAI's clients read. And while it has no decode worker it closes
--- its endpoints, with an empty 404. A 503 is the truth, and makes clients try again.
-local function correct_error(handle, status)
-  local body = handle:body(true)
-  local text = body:getBytes(0, body:length())
-  if status == 404 and text == "" then
-    status, text = 503, '{"message":"This model has no worker just now.","type":"","code":503}'
-    handle:headers():replace("content-type", "application/json")
-  elseif status == 529 then -- overload, in a status that few clients know, and that the gateway does not retry
-    status, text = 503, text:gsub('"code":529', '"code":503', 1)
-  end
-  handle:headers():replace(":status", status)
-  if (status == 503 or status == 429) and not handle:headers():get("retry-after") then
-    handle:headers():add("retry-after", "1")
-  end
-  if text:sub(1, 11) == '{"message":' then
-    local kind = status < 500 and "invalid_request_error" or "server_error"
-    text = '{"error":' .. text:gsub(',"type":"[^"]*"', ',"type":"' .. kind .. '","param":null', 1) .. "}"
-  end
-  handle:headers():replace("content-length", body:setBytes(text))
-end
+local TEXT = { '"delta":', '"choices":[{' }
+local FAILED = { 'data: {"error"', "event: error\n", "event: response.failed\n" }
+-- Many clients hang up at one of these, before the stream's end.
+local FINISHED = { '"finish_reason":"', "event: message_stop\n", '"output_tokens_details":{' }
 
-local function is_partial(token) return token:raw():find(REPLACEMENT, 1, true) end
-local function is_bytes(token) return token:raw():sub(1, 10) == '"bytes:\\\\x' end
-
--- The frontend gives a chosen token that is part of a character as U+FFFD, and lists it so among the likeliest too.
--- The worker's own entry for it, which is right, comes first in that list.
-local function correct_chat_tokens(content, edits)
-  for place in content:items() do
-    local likeliest, kept = place:get("top_logprobs"), {}
-    local chosen = likeliest and likeliest:items()()
-    if chosen and is_bytes(chosen:get("token")) and is_partial(place:get("token")) then
-      for entry in likeliest:items() do
-        if entry:get("token"):raw() ~= place:get("token"):raw() then kept[#kept + 1] = entry:raw() end
-      end
-      edits[#edits + 1] = place:get("token"):replaced(chosen:get("token"):raw())
-      edits[#edits + 1] = place:get("bytes"):replaced(chosen:get("bytes"):raw())
-      edits[#edits + 1] = likeliest:replaced("[" .. table.concat(kept, ",") .. "]")
-    end
+local function has_any(events, signs)
+  for _, sign in ipairs(signs) do
+    if events:find(sign, 1, true) then return true end
   end
 end
 
--- A character is counted at its first byte.
-local function characters_in(token)
-  if not is_bytes(token) then return token:length() end
-  return select(2, token:raw():gsub("x[0-7c-f]%x", ""))
-end
-
--- Likewise for a completion, which also lacks `text_offset`. Gives the offset after its last token.
-local function correct_completion_tokens(logprobs, offset, edits)
-  local offsets, next_likeliest = {}, logprobs:get("top_logprobs"):items()
-  for token in logprobs:get("tokens"):items() do
-    local likeliest, kept = next_likeliest(), {}
-    local chosen = likeliest and select(3, likeliest:members()())
-    if chosen and is_bytes(chosen) and is_partial(token) then
-      for _, value, key in likeliest:members() do
-        if key:raw() ~= token:raw() then kept[#kept + 1] = key:raw() .. ":" .. value:raw() end
-      end
-      edits[#edits + 1] = token:replaced(chosen:raw())
-      edits[#edits + 1] = likeliest:replaced("{" .. table.concat(kept, ",") .. "}")
-      token = chosen
-    end
-    offsets[#offsets + 1], offset = offset, offset + characters_in(token)
+local function last_usage(text)
+  local usage, at = nil, text:find('"usage":{', 1, true)
+  while at do
+    usage = text:match("^%b{}", at + 8) or usage
+    at = text:find('"usage":{', at + 1, true)
   end
-  edits[#edits + 1] = logprobs:get("text_offset"):replaced("[" .. table.concat(offsets, ",") .. "]")
-  return offset
+  return usage
 end
 
--- `offsets` has each choice's length so far.
-local function with_right_logprobs(json, offsets)
-  local root, edits = Json.at(json, 1), {}
-  local choices = root and root:get("choices")
-  if not choices then return json end
-  for choice in choices:items() do
-    local logprobs, index = choice:get("logprobs"), choice:get("index"):number()
-    if logprobs and logprobs:get("text_offset") then
-      offsets[index] = correct_completion_tokens(logprobs, offsets[index] or 0, edits)
-    elseif logprobs and logprobs:get("content") and logprobs:raw():find(REPLACEMENT, 1, true) then
-      correct_chat_tokens(logprobs:get("content"), edits)
-    end
-  end
-  return Json.edited(json, edits)
+local function without_usage(events)
+  return (events:gsub("[^\n]+\n\n", function(event)
+    if event:find('"choices":[]', 1, true) and event:find('"usage":{', 1, true) then return "" end
+  end))
 end
 
-local function correct_stream(handle)
-  local rest, offsets = "", {}
+local function meter_stream(handle, note, asked)
+  local rest, chunks, last_ms, offsets = "", 0, nil, {}
   for chunk in handle:bodyChunks() do
-    local events
+    local was_whole, events = rest == "", nil
     events, rest = whole_events(rest .. chunk:getBytes(0, chunk:length()))
-    chunk:setBytes((events:gsub("data: ({[^\n]*)", function(json) return "data: " .. with_right_logprobs(json, offsets) end)))
+    if has_any(events, TEXT) then
+      chunks, last_ms = chunks + 1, handle:timestamp()
+      if chunks == 1 then note("first_ms", last_ms) end
+      if chunks % NOTE_EVERY == 0 then note("chunks", chunks) end
+    end
+    if has_any(events, FAILED) then note("has_failed", true) end
+    if has_any(events, FINISHED) then note("has_finished", true) end
+    local usage = last_usage(events)
+    if usage and last_ms then
+      note("usage", usage)
+      note("last_ms", last_ms)
+    end
+    if asked.has_logprobs or (asked.hides_usage and (usage or not was_whole or rest ~= "")) then
+      if asked.has_logprobs then events = with_right_events(events, offsets) end
+      chunk:setBytes(asked.hides_usage and usage and without_usage(events) or events)
+    end
   end
+end
+
+local function meter_body(handle, note)
+  local rest = ""
+  for chunk in handle:bodyChunks() do
+    local text = rest .. chunk:getBytes(0, chunk:length())
+    local usage = last_usage(text)
+    if usage then note("usage", usage) end
+    rest = text:sub(-OVERLAP)
+  end
+  note("has_finished", true)
 end
 
 function envoy_on_response(handle)
-  local status = tonumber(handle:headers():get(":status"))
-  if status >= 400 then return correct_error(handle, status) end
-  if not (handle:streamInfo():dynamicMetadata():get("trimtab") or {}).has_logprobs then return end
-  if is_stream(handle:headers()) then return correct_stream(handle) end
+  local function notes() return handle:streamInfo():dynamicMetadata() end -- which is not valid after a wait
+  local function note(name, value) notes():set("meter", name, value) end
+  local status, asked = tonumber(handle:headers():get(":status")), notes():get("trimtab") or {}
+  if status >= 400 then return correct_error(handle, status, note) end
+  if status ~= 200 then return end
+  note("has_reached_a_model", true)
+  if is_stream(handle:headers()) then return meter_stream(handle, note, asked) end
+  if not asked.has_logprobs then return meter_body(handle, note) end
   local body = handle:body(true)
-  handle:headers():replace("content-length", body:setBytes(with_right_logprobs(body:getBytes(0, body:length()), {})))
+  local json = body:getBytes(0, body:length())
+  local usage = last_usage(json)
+  if usage then note("usage", usage) end
+  note("has_finished", true)
+  handle:headers():replace("content-length", body:setBytes(with_right_logprobs(json, {})))
 end

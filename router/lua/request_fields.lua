@@ -154,6 +154,21 @@ local function refusal_of_body(handle, root, fields)
   if fields.model and fields.model:word() and not was_parsed then return "The body is not valid JSON." end
 end
 
+local function names_a_forbidden_model(handle, members)
+  local allowed = (handle:streamInfo():dynamicMetadata():get("trimtab") or {}).models
+  for name, value in as_listed(allowed and members or {}) do
+    local model = name == "model" and (value:word() or ""):gsub("\\/", "/")
+    if model and not allowed:find(" " .. model .. " ", 1, true) then return true end
+  end
+end
+
+-- Three letters are one token to a mock worker.
+local function token_of(client)
+  local sum = 0
+  for index = 1, #client do sum = (sum * 131 + client:byte(index)) % 17573 end
+  return string.char(97 + sum % 26, 97 + math.floor(sum / 26) % 26, 97 + math.floor(sum / 676))
+end
+
 local function edits_of(handle, path, root, fields)
   local edits = {}
   for _, name in ipairs(RULES[path] == COMPLETIONS and NULL_IF_EMPTY or {}) do
@@ -167,6 +182,11 @@ local function edits_of(handle, path, root, fields)
     local stated = string.format("%d", usual_length)
     local added = { root.first, root.first, '{"' .. length .. '":' .. stated .. "," }
     edits[#edits + 1] = fields[length] and fields[length]:replaced(stated) or added
+  end
+  local is_plain_chat = path == "/v1/chat/completions" and not (fields.chat_template_args or fields.chat_template_kwargs)
+  if is_plain_chat and handle:metadata():get("marks_clients") then
+    local token = token_of(handle:headers():get("x-trimtab-client"))
+    edits[#edits + 1] = { root.last, root.last, ',"chat_template_args":{"client_token":"' .. token .. '"}}' }
   end
   return edits
 end
@@ -209,6 +229,9 @@ function envoy_on_request(handle)
   end
   if refusal then return handle:respond({ [":status"] = "400" }, refusal) end
   if #members == 0 then return end
+  if names_a_forbidden_model(handle, members) then
+    return handle:respond({ [":status"] = "403" }, "This API key may not use the model that the body names.")
+  end
   note_for_the_answer(handle, path, fields)
   run_again_if_its_worker_is_lost(handle, fields)
   local edits = edits_of(handle, path, root, fields)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.control.waking import Waker
+from orchestrator.gateway.waking import Waker
 from tests.support.control_plane import STARTUP_S, ControlPlane, model
 
 EMPTY, AWAKE = {"prefill": 0, "decode": 0}, {"prefill": 1, "decode": 1}

@@ -34,11 +34,11 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def up(folder):
     make_adapter(folder / "lora")
-    (folder / "keys").write_text("alice: alice-key\nbob: bobby-key\n")
+    (folder / "keys").write_text("alice: {keys: [alice-key]}\nbob: {keys: [bobby-key]}\n")
     (folder / "chat.jinja").write_text(TEMPLATE_WITH_TOOLS)
     spec = write_spec(
         folder,
-        {"gateway": {"keysFile": "keys", "separateCaches": True}},
+        {"gateway": {"keysFile": "keys"}},
         engine={"kind": "cpu", "maxModelLen": 640, "kvCacheSize": "24Mi"},
         targets={"ttft": "60s", "itl": "2s"},
         pools={"prefill": {"max": 1}},

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.signals.cache_hits import PROMPT_TOKENS
 from orchestrator.worker.prometheus import RUNNING_REQUESTS
 from tests.support import vllm_plugin
-from tests.support.client import Answer, ask, fresh_prompt, metric
+from tests.support.client import Answer, ask, fresh_prompt, metric, page
 from tests.support.deployment import running
 from tests.support.specs import QUICK_CPU, write_spec
 
@@ -106,7 +106,7 @@ def test_requests_on_a_killed_worker_get_their_undisturbed_answers_or_an_error(u
         up.pin(decode=2)
         up.wait_for(lambda: len(up.workers("decode")) == 2, 400)
         (successor,) = set(up.workers("decode")) - {victim}
-        up.wait_for(lambda: str(up.worker_id(successor)) in httpx.get(f"{up.frontend_url()}/health").text)
+        up.wait_for(lambda: str(up.worker_id(successor)) in page(up.frontend_url(), "/health"))
         up.signal(victim, signal.SIGKILL)
 
         for stream, undisturbed in zip(streams, expected, strict=True):

@@ -46,7 +46,11 @@ def test_in_one_router_a_live_prompt_passes_shorter_ones_of_a_batch(tmp_path):
     with running(spec) as up, ThreadPoolExecutor(8) as threads:
         headers = {"x-dynamo-meta-policy-class": "batch"}
         batch = [threads.submit(ask, up.url, fresh_prompt(3000), headers=headers) for _ in range(8)]
-        up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests", policy_class="batch") >= 4)
+        up.wait_for(
+            lambda: (
+                metric(up.frontend_url(), "dynamo_frontend_router_queue_pending_requests", policy_class="batch") >= 4
+            )
+        )
         live = ask(up.url, fresh_prompt(4000))
         assert sum(answer.result().ended_s > live.ended_s for answer in batch) >= 2
 

@@ -20,7 +20,7 @@ def ranks_that_serve(up, count):
     seen = {"prefill": set(), "decode": set()}
 
     def all_seen():
-        route = ask(up.url, fresh_prompt(40)).nvext["worker_id"]
+        route = ask(up.telling_url, fresh_prompt(40)).nvext["worker_id"]
         for role, ranks in seen.items():
             ranks.add(route[f"{role}_dp_rank"])
         return all(len(ranks) >= count for ranks in seen.values())
@@ -52,11 +52,11 @@ def test_each_pair_of_real_ranks_gives_the_same_answer(tmp_path):
     pools = {role: TWO_RANKS | {"max": 1} for role in ("prefill", "decode")}
     targets = {"ttft": "20s", "itl": "2s"}
     with running(write_spec(tmp_path, engine=QUICK_CPU, pools=pools, targets=targets, cache={"cpu": "256Mi"})) as up:
-        answers = {}
+        answers, url = {}, up.telling_url
 
         def all_pairs_seen():
             # Several at once, or the router would always choose the rank that has the prompt cached.
-            for answer in threads.map(lambda _: ask(up.url, "Which fruit is yellow and long? " * 8, 6), range(6)):
+            for answer in threads.map(lambda _: ask(url, "Which fruit is yellow and long? " * 8, 6), range(6)):
                 route = answer.nvext["worker_id"]
                 answers[route["prefill_dp_rank"], route["decode_dp_rank"]] = answer.text
             return len(answers) == 4

@@ -81,7 +81,9 @@ def test_when_metrics_time_out_the_pools_hold_and_it_is_shown(up):
 
 def test_ten_times_the_capacity_is_shed_and_then_all_is_well(up):
     def note_the_queue():
-        waiting.append(metric(up.url, "dynamo_frontend_router_queue_pending_requests", worker_type="prefill"))
+        waiting.append(
+            metric(up.frontend_url(), "dynamo_frontend_router_queue_pending_requests", worker_type="prefill")
+        )
 
     waiting = []
     # Two workers read 3.8 such prompts a second.
@@ -101,9 +103,9 @@ def test_a_frozen_worker_does_not_hold_up_a_drain(tmp_path):
         assert up.process.wait(120) == 0 and "prefill-0 has not answered" in up.output()
 
 
-def test_behind_the_gateway_a_model_without_a_decode_worker_is_unavailable_and_not_unknown(tmp_path, mock_python):
+def test_a_model_without_a_decode_worker_is_unavailable_and_not_unknown(tmp_path, mock_python):
     engine = SabotagedEngine(mock_python, tmp_path)
-    spec = write_spec(tmp_path, {"gateway": {}}, engine={"kind": "mock"})
+    spec = write_spec(tmp_path, engine={"kind": "mock"})
     with running(spec, f"--engine-python={engine.path}") as up:
         engine.edit("mocker", "^--delay=.*", "--delay=600")
         up.signal("decode-0", signal.SIGTERM)

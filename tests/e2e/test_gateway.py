@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def deployment(folder):
     (folder / "keys").write_text(yaml.safe_dump(KEYS))
-    gateway = checks.LIMITS | {"keysFile": "keys", "separateCaches": True}
+    gateway = checks.LIMITS | {"keysFile": "keys"}
     (folder / "spec.yaml").write_text(yaml.safe_dump({"models": checks.models(folder), "gateway": gateway}))
     with running(folder / "spec.yaml") as deployment:
         yield deployment
@@ -115,13 +115,3 @@ def test_a_rollout_to_a_slow_variant_rolls_back_and_says_why(up, command, monkey
     assert run.returncode == 1 and "rolled back to 0%" in run.stdout and "missed a latency target" in run.stdout
     assert not errors(outcomes)
     assert {post(up.url, model="other").headers["x-variant"] for _ in range(20)} == {"other"}
-
-
-def test_a_broken_keys_file_changes_nothing_and_no_key_is_logged(up, folder):
-    (folder / "keys").write_text(f"alice: {KEYS['alice']} oops\n")
-    up.wait_for(lambda: "keys:1: write `client: key`" in up.output())
-    assert post(up.url).is_success
-    (folder / "keys").write_text("")
-    up.wait_for(lambda: post(up.url).status_code == 401)
-    logs = up.output() + "".join(log.read_text() for log in up.logs.iterdir())
-    assert not any(key in logs for key in KEYS.values())

@@ -38,7 +38,7 @@ def pids(up):
     return {name: seen["pid"] for name, seen in up.processes().items()}
 
 
-def test_without_a_gateway_sizes_and_targets_change_and_the_rest_is_refused_with_the_reason(tmp_path, scratch):
+def test_sizes_and_targets_change_without_a_new_worker_and_a_bad_spec_is_refused_with_the_reason(tmp_path, scratch):
     with running(write_spec(tmp_path, engine=MOCK, pools=ONE_EACH), env={"TMPDIR": str(scratch)}) as up:
         before = pids(up)
         write_spec(tmp_path, engine=MOCK, pools={"decode": {"min": 2}}, targets={"ttft": "7s", "itl": "50ms"})
@@ -46,11 +46,10 @@ def test_without_a_gateway_sizes_and_targets_change_and_the_rest_is_refused_with
         assert "models.m.pools.decode.min" in up.output() and metric(up.metrics, "trimtab_ttft_target_seconds") == 7
         write_spec(tmp_path, engine=MOCK, pools={"decode": {"min": 9, "max": 4}})
         up.wait_for(lambda: "min (9) is above max (4)" in up.output())
-        write_spec(tmp_path, engine=MOCK | {"blockSize": 64})
-        up.wait_for(lambda: "gateway: {}" in problems(up))
-        write_spec(tmp_path, engine=MOCK)
-        up.wait_for(lambda: not problems(up))
-        assert pids(up).items() >= {name: before[name] for name in ("frontend", "prefill-0", "controller")}.items()
+        up.wait_for(lambda: "refused" in problems(up))
+        write_spec(tmp_path, engine=MOCK, targets={"ttft": "7s", "itl": "50ms"})
+        up.wait_for(lambda: not problems(up) and up.workers("frontend", None) == ["frontend-1"])
+        assert pids(up).items() >= {name: before[name] for name in ("gateway", "prefill-0", "controller")}.items()
         answer, size = ask(up.url, "hello", 4), sum(log.stat().st_size for log in up.logs.glob("*.log"))
         up.wait_for(lambda: up.usage("")["output_tokens"] == answer.usage["completion_tokens"])
         for _ in range(50):
@@ -59,10 +58,10 @@ def test_without_a_gateway_sizes_and_targets_change_and_the_rest_is_refused_with
     wait_for(lambda: not list(scratch.iterdir()), 10, lambda: list(scratch.iterdir()))
 
 
-def test_behind_a_gateway_workers_frontends_and_models_come_and_go_and_no_request_fails(tmp_path):
+def test_workers_frontends_and_models_come_and_go_and_no_request_fails(tmp_path):
     def edit(others=None, **keys):
         models = {"m": model_section(**{"engine": MOCK, "pools": ONE_EACH} | keys), **(others or {})}
-        (tmp_path / "spec.yaml").write_text(yaml.safe_dump({"gateway": {}, "models": models}))
+        (tmp_path / "spec.yaml").write_text(yaml.safe_dump({"models": models}))
         return tmp_path / "spec.yaml"
 
     def replaced(before):
@@ -87,9 +86,11 @@ def test_behind_a_gateway_workers_frontends_and_models_come_and_go_and_no_reques
 def test_a_frozen_gateway_and_controller_are_replaced_and_a_deleted_key_then_stops_working(tmp_path):
     def status():
         with suppress(httpx.TransportError):
-            return httpx.get(f"{up.url}/v1/models", headers={"x-api-key": "web-key-1234"}, timeout=1).status_code
+            return httpx.get(
+                f"{up.url}/v1/models", headers={"x-api-key": "sk-web-0123456789abcdef"}, timeout=1
+            ).status_code
 
-    (tmp_path / "keys").write_text("web: web-key-1234")
+    (tmp_path / "keys").write_text("web: sk-web-0123456789abcdef")
     spec = write_spec(tmp_path, {"gateway": {"keysFile": "keys"}}, engine=MOCK, pools={"aggregated": {}})
     with running(spec) as up:
         assert status() == 200

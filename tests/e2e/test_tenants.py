@@ -24,7 +24,7 @@ from tests.support.specs import linear_profile, write_spec
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
 
 NAMES = ("web", "other", "sdk", "thrifty", "slow", "vip", "nightly", "lasting")
-KEYS = {name: f"{name}-key-1234" for name in NAMES}
+KEYS = {name: f"sk-{name}-0123456789abcdef" for name in NAMES}
 CLIENTS = {"vip": {"priority": "high"}, "nightly": {"priority": "low"}, "thrifty": {"tokensPerMinute": 600}}
 WAITING = "dynamo_frontend_router_queue_pending_requests"
 
@@ -145,8 +145,8 @@ def test_two_clients_with_the_same_ids_do_not_collide_and_one_that_hangs_up_is_c
 def test_limits_say_when_to_return_and_no_change_of_keys_or_controller_refills_them(up):
     assert post(up, "slow").is_success and post(up, "thrifty", fresh_prompt(4000)).is_success
     up.wait_for(lambda: post(up, "thrifty").status_code == 429, 10)
-    (up.logs.parent / "keys").write_text(yaml.safe_dump(KEYS | {"new": "new-key-1234"}))
-    up.wait_for(lambda: post(up, "web", headers={"authorization": "Bearer new-key-1234"}).is_success)
+    (up.logs.parent / "keys").write_text(yaml.safe_dump(KEYS | {"new": "sk-new-0123456789abcdef"}))
+    up.wait_for(lambda: post(up, "web", headers={"authorization": "Bearer sk-new-0123456789abcdef"}).is_success)
     up.usage("thrifty")
     up.kill_and_await_restart("controller")
     for client, cause, least_s in (("slow", "too many requests", 60), ("thrifty", "tokens", 250)):

@@ -14,6 +14,7 @@ from tests.support import gpus
 from tests.support.client import Answer, ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.load import errors, load
+from tests.support.sockets import listeners, obeyed_admin_requests, on_the_network
 from tests.support.specs import QUICK_CPU, write_spec
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
@@ -57,7 +58,7 @@ def prompt_tokens(up, worker, source):
 
 
 def hit_tokens(up, tier):
-    return metric(up.port_url("prefill-0", "cache_http"), f"lmcache_mp_lookup_hit_{tier}_tokens_total")
+    return metric(up.port_url("prefill-0", "cache_stats"), f"lmcache_mp_lookup_hit_{tier}_tokens_total")
 
 
 def disk_bytes(folder):
@@ -70,6 +71,12 @@ def test_the_openai_client_gets_a_true_streamed_answer(up):
     stream = client.chat.completions.create(model="m", messages=question, stream=True, temperature=0, max_tokens=20)
     pieces = [chunk.choices[0].delta.content or "" for chunk in stream]
     assert "Paris" in "".join(pieces) and len(pieces) > 3
+
+
+def test_nothing_faces_the_network_and_no_port_obeys_a_stranger(up):
+    assert not on_the_network(up) and not obeyed_admin_requests(up)
+    ports = up.processes()["prefill-0"]["ports"]
+    assert not {ports["cache_requests"], ports["kv_events"]} & {address.port for address in listeners(up)}
 
 
 def test_sampling_and_log_probabilities_need_no_compiler(up):
@@ -106,7 +113,7 @@ def test_forty_choices_hold_no_word_of_another_clients_prompt(up):
     ("fields", "cause"),
     [({"best_of": 2}, "`best_of`"), ({"echo": True}, "`echo`"), ({"prompt": "word " * 3000}, "maximum context length")],
 )
-def test_without_a_gateway_a_worker_refuses_what_it_can_see_and_says_why(up, fields, cause):
+def test_what_a_worker_cannot_do_is_refused_with_the_reason(up, fields, cause):
     client = openai.OpenAI(base_url=f"{up.url}/v1", api_key="unused")
     with pytest.raises(openai.BadRequestError, match=cause):
         client.completions.create(**{"model": "m", "prompt": "Hello", "max_tokens": 1} | fields)
@@ -128,17 +135,17 @@ def test_kv_moves_over_nixl_and_decode_recomputes_no_prompt(up):
 
 def test_the_router_sees_overlap_on_a_repeated_prompt(up):
     prompt = fresh_prompt(500)
-    assert ask(up.url, prompt).nvext["timing"]["kv_hit_rate"] < 0.1
-    up.wait_for(lambda: ask(up.url, prompt).nvext["timing"]["kv_hit_rate"] > 0.9, 20)
+    assert ask(up.telling_url, prompt).nvext["timing"]["kv_hit_rate"] < 0.1
+    up.wait_for(lambda: ask(up.telling_url, prompt).nvext["timing"]["kv_hit_rate"] > 0.9, 20)
 
 
 def test_ram_holds_a_prompt_that_vllm_has_evicted_and_the_router_knows(up):
     prompt = fresh_prompt(500)
-    first = ask(up.url, prompt, 8)
+    first = ask(up.telling_url, prompt, 8)
     for _ in range(3):  # more than vLLM's 2,112 tokens
         ask(up.url, fresh_prompt(800))
     from_ram, loaded = hit_tokens(up, "l1"), prompt_tokens(up, "prefill-0", "external_kv_transfer")
-    again = ask(up.url, prompt, 8)
+    again = ask(up.telling_url, prompt, 8)
     assert again.text == first.text and again.nvext["timing"]["kv_hit_rate"] > 0.5
     up.wait_for(lambda: hit_tokens(up, "l1") - from_ram >= 480, 20)
     up.wait_for(lambda: prompt_tokens(up, "prefill-0", "external_kv_transfer") - loaded >= 480, 20)
@@ -178,7 +185,7 @@ def test_a_worker_whose_cache_server_dies_is_replaced_with_its_disk_tier_whole_a
     write_more_than_the_cap()
     prompt = fresh_prompt(500)
     first = ask(up.url, prompt, 8)
-    cache = up.port_url("prefill-0", "cache_http")
+    cache = up.port_url("prefill-0", "cache_stats")
     stored = [f"lmcache_mp_l2_store_{stage}_requests_total" for stage in ("submitted", "completed")]
     up.wait_for(lambda: metric(cache, stored[0]) == metric(cache, stored[1]))
 
@@ -213,7 +220,7 @@ def test_a_missed_target_adds_a_worker_and_a_long_stream_survives_its_leaving(up
         streams = {}
         while len(streams) < 2:  # one on each worker, so that whichever leaves has one
             answer = Answer()
-            stream = threads.submit(ask, up.url, fresh_prompt(10), 600, into=answer)
+            stream = threads.submit(ask, up.telling_url, fresh_prompt(10), 600, into=answer)
             up.wait_for(lambda answer=answer: answer.text)
             streams.setdefault(answer.nvext["worker_id"]["decode_worker_id"], stream)
         up.pin(decode=1)

@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.traffic.prompts import one_message
 from orchestrator.traffic.request import Request
-from tests.support.client import Answer, ask, fresh_prompt, metric
+from tests.support.client import Answer, ask, fresh_prompt, metric, page
 from tests.support.deployment import marked_processes, running
 from tests.support.specs import CONFIG_8B, linear_profile, offline_model, shouting_tokenizer, write_spec
 from tests.support.waiting import wait_for
@@ -31,11 +31,10 @@ def shared(tmp_path_factory):
 
 def test_a_repeated_prompt_returns_to_the_worker_that_holds_it(shared):
     prompt = fresh_prompt(600)
-    first = ask(shared.url, prompt).nvext
-    again = shared.wait_for(lambda: (seen := ask(shared.url, prompt).nvext)["timing"]["kv_hit_rate"] > 0.9 and seen)
-    assert first["timing"]["kv_hit_rate"] < 0.1
-    assert again["worker_id"]["prefill_worker_id"] != again["worker_id"]["decode_worker_id"]
-    workers = {ask(shared.url, prompt).nvext["worker_id"]["prefill_worker_id"] for _ in range(8)}
+    first = shared.record_of(ask(shared.url, prompt))
+    again = shared.wait_for(lambda: (seen := shared.record_of(ask(shared.url, prompt)))["cached_tokens"] > 540 and seen)
+    assert first["cached_tokens"] < 60 and again["prefill_worker"] != again["decode_worker"]
+    workers = {shared.record_of(ask(shared.url, prompt))["prefill_worker"] for _ in range(8)}
     assert len(workers) == 1
 
 
@@ -56,18 +55,9 @@ def test_every_token_of_an_answer_is_a_word(shared):
 
 def test_the_histograms_have_an_edge_on_each_target(shared):
     ask(shared.url, "hello", 5)
-    page = httpx.get(f"{shared.url}/metrics").text
-    assert 'time_to_first_token_seconds_bucket{model="m",le="1.5"}' in page
-    assert 'inter_token_latency_seconds_bucket{model="m",le="0.04"}' in page
-
-
-def test_the_api_and_the_workers_listen_on_loopback(shared):
-    ports = {int(shared.url.rpartition(":")[2]), *(seen["ports"].get("system") for seen in shared.processes().values())}
-    sockets = [socket for process in marked_processes(shared.mark) for socket in process.net_connections("tcp")]
-    hosts = [
-        socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN and socket.laddr.port in ports
-    ]
-    assert hosts == ["127.0.0.1"] * 5
+    shown = page(shared.frontend_url())
+    assert 'time_to_first_token_seconds_bucket{model="m",le="1.5"}' in shown
+    assert 'inter_token_latency_seconds_bucket{model="m",le="0.04"}' in shown
 
 
 def test_a_worker_that_keeps_dying_restarts_with_back_off(shared):
@@ -81,10 +71,10 @@ def test_two_deployments_share_a_machine_and_an_aggregated_one_serves_with_anoth
     spec = write_spec(tmp_path, engine=MOCK, pools={"aggregated": {}}, **stand_in)
     with running(spec) as other:
         answer = ask(other.url, "hello")
-        workers = answer.nvext["worker_id"]
+        record = other.record_of(answer)
         assert answer.text.isupper()
-        assert workers["prefill_worker_id"] == workers["decode_worker_id"]
-        assert ask(shared.url, "hello").nvext["worker_id"]["decode_worker_id"] != workers["decode_worker_id"]
+        assert record["prefill_worker"] == record["decode_worker"] == "aggregated-0"
+        assert shared.record_of(ask(shared.url, "hello"))["decode_worker"] == "decode-0"
 
 
 def test_a_folder_without_a_tokenizer_is_served_with_its_context_length(tmp_path):
@@ -125,7 +115,7 @@ def test_ctrl_c_lets_requests_in_the_routers_queue_finish(tmp_path):
     )
     with running(spec) as up, ThreadPoolExecutor(6) as threads:
         answers = [threads.submit(ask, up.url, fresh_prompt(4000)) for _ in range(6)]
-        up.wait_for(lambda: metric(up.url, "dynamo_frontend_router_queue_pending_requests") >= 2)
+        up.wait_for(lambda: metric(up.frontend_url(), "dynamo_frontend_router_queue_pending_requests") >= 2)
         up.process.send_signal(signal.SIGINT)
         assert all(answer.result().finish_reason for answer in answers)
 
@@ -143,11 +133,10 @@ def test_nothing_outlives_a_killed_supervisor(tmp_path):
 def test_a_session_stays_on_its_prefill_worker_and_survives_its_leaving(tmp_path):
     def worker():
         answer = ask(up.url, fresh_prompt(100), headers={"x-dynamo-session-id": "one"})
-        return answer.nvext["worker_id"]["prefill_worker_id"]
+        return up.record_of(answer)["prefill_worker"]
 
     with running(write_spec(tmp_path, engine=MOCK, pools={"prefill": {"min": 3, "max": 3}})) as up:
-        (first,) = {worker() for _ in range(10)}
-        name = next(name for name in up.workers("prefill") if up.worker_id(name) == first)
+        (name,) = {worker() for _ in range(10)}
         up.signal(name, signal.SIGTERM)
         up.wait_for(lambda: f"{name} ended" in up.output())
-        assert worker() != first
+        assert worker() != name

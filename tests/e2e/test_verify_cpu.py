@@ -1,6 +1,5 @@
 """`verify` on real vLLM, NIXL and LMCache, while each thing that it checks is broken in turn."""
 
-import httpx
 import psutil
 import pytest
 
@@ -94,7 +93,7 @@ def test_a_disk_that_keeps_nothing(up, folder):
 
 
 def test_a_ram_tier_that_keeps_nothing(up):
-    with repeatedly(lambda: httpx.post(f"{up.port_url('prefill-0', 'cache_http')}/cache/clear"), 0.5):
+    with repeatedly(lambda: up.clear_ram_tier("prefill-0"), 0.5):
         assert failing(up) == FROM_THE_START | {"RAM tier"}
 
 

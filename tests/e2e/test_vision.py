@@ -74,7 +74,7 @@ def test_different_embeddings_share_no_kv_in_any_tier_and_a_repeat_hits_each(up,
             for _ in range(2):
                 ask(up.url, fresh_prompt(330))
         if tier == "disk":
-            httpx.post(f"{up.port_url('prefill-0', 'cache_http')}/cache/clear").raise_for_status()
+            up.clear_ram_tier("prefill-0")
         before = {name: metric(server, hits) for name, hits in TIER_HITS.items()}
         other = embeddings[2].copy()
         other[-1, number] += 1

@@ -39,7 +39,10 @@ def test_as_a_subchart_it_takes_the_parents_registry_and_labels_or_installs_noth
     (tmp_path / "parent/Chart.yaml").write_text("{apiVersion: v2, name: parent, version: 1.0.0}")
 
     def rendered(**keys):
-        ours = {"models": {"m": model_section()}, "gateway": {"service": {"type": "LoadBalancer"}}} | keys
+        ours = {
+            "models": {"m": model_section()},
+            "gateway": {"service": {"type": "LoadBalancer"}, "anonymous": True},
+        } | keys
         values = {"global": {"imageRegistry": "mirror.example.com/", "other": 1}, "trimtab": ours}
         (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
         return chart_objects(plane, tmp_path / "values.yaml", chart=tmp_path / "parent")
@@ -85,7 +88,7 @@ def test_an_account_that_a_patch_names_gets_the_rights_that_its_pods_need(plane,
     ],
 )
 def test_only_the_pods_that_ask_the_hub_get_its_token(plane, tmp_path, keys, holders):
-    spec = write_spec(tmp_path, {"gateway": {}, "kubernetes": {"hubTokenSecret": "hub"}}, **keys)
+    spec = write_spec(tmp_path, {"kubernetes": {"hubTokenSecret": "hub"}}, **keys)
     assert {
         name for name, pod in templates(all_objects(plane, spec)).items() if "HF_TOKEN" in json.dumps(pod)
     } == holders
@@ -102,7 +105,7 @@ def test_the_production_example_passes_the_api_servers_validation(plane, tmp_pat
     objects = [
         body for spec in specs for body in yaml.safe_load_all(trimtab("render", spec, "--namespace=kube-public").stdout)
     ]
-    assert len(objects) == 20
+    assert len(objects) == 32
     for body in objects:
         kind = f"{body['kind'].lower()}s"
         path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/kube-public/{kind}"
@@ -125,3 +128,26 @@ def test_the_monitoring_objects_are_for_this_release(programs):
     assert len({panel["title"] for panel in panels}) == 6 and ("PodMonitor", "r") in objects
     assert all("instance='r'" in target["expr"] for panel in panels for target in panel["targets"])
     assert all('instance="r"' in rule["expr"] for rule in objects["PrometheusRule", "r"]["spec"]["groups"][0]["rules"])
+
+
+@pytest.mark.parametrize(
+    "exposure",
+    [{"ingress": {"host": "a.example.com"}}, {"httpRoute": {"parentRefs": []}}, {"service": {"type": "NodePort"}}],
+)
+def test_facing_a_network_without_keys_must_be_asked_for(plane, tmp_path, exposure):
+    spec = write_spec(tmp_path, {"gateway": exposure})
+    for run in (plane.helm("template", "r", "helm/trimtab", "-f", spec), trimtab("check", spec)):
+        assert run.returncode and "anonymous: true" in run.stderr
+    assert all_objects(plane, write_spec(tmp_path, {"gateway": exposure | {"keysSecret": "keys"}}))
+
+
+def test_one_patch_reaches_every_pod_and_a_parts_own_goes_over_it(plane, tmp_path):
+    def limited_to(cpu):
+        return {"patch": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": cpu}}}]}}}
+
+    top = {"kubernetes": {"pod": limited_to("4")}}
+    pods = templates(all_objects(plane, write_spec(tmp_path, top, pools={"decode": {"pod": limited_to("9")}})))
+    limits = {name: pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] for name, pod in pods.items()}
+    assert limits == dict.fromkeys(("controller", "gate", "verify", "gateway", "frontend", "prefill"), "4") | {
+        "decode": "9"
+    }

@@ -1,10 +1,18 @@
 import json
+import signal
+import socket
+import ssl
+import time
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import grpc
+import msgpack
 import pytest
 import yaml
 
+from orchestrator.backends.kubernetes.names import digest
+from orchestrator.backends.kubernetes.revisions import TRUSTED
 from orchestrator.traffic.trace import read_trace
 from tests.support import gateway_checks as checks
 from tests.support.client import metric
@@ -59,11 +67,40 @@ def test_models_errors_and_weights(release, check):
     check(release.url("gateway"))
 
 
-def test_keys_are_in_no_config_map_and_xds_needs_the_token(release):
+def test_keys_are_in_no_config_map_and_only_a_gateway_gets_them(release):
+    def answer_to(holder):
+        own = (files.get(f"{holder}.key"), files.get(f"{holder}.crt"))
+        name = [("grpc.ssl_target_name_override", "edge-controller")]
+        with grpc.secure_channel(f"{host}:9001", grpc.ssl_channel_credentials(files["ca.crt"], *own), name) as channel:
+            call = channel.stream_stream(
+                "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources"
+            )
+            return call(iter([b""]), timeout=3).code().name
+
     assert KEYS["alice"] not in json.dumps([release.items(kind) for kind in ("configmaps", "deployments", "events")])
-    with grpc.insecure_channel(release.address("controller").replace(":9000", ":9001")) as channel:
-        call = channel.stream_stream("/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources")
-        assert call(iter([b""]), timeout=10).code() is grpc.StatusCode.UNAUTHENTICATED
+    files, host = release.secret("certificates"), release.address("controller").partition(":")[0]
+    assert [*map(answer_to, ("nobody", "frontend", "gateway"))] == [
+        "UNAVAILABLE",
+        "PERMISSION_DENIED",
+        "DEADLINE_EXCEEDED",
+    ]
+
+
+def test_a_report_from_a_stranger_is_not_counted(release):
+    def send(tls):
+        with suppress(OSError), ExitStack() as stack:
+            connection = stack.enter_context(socket.create_connection((host, 9002), 5))
+            if tls:
+                connection = stack.enter_context(ssl._create_unverified_context().wrap_socket(connection))
+            connection.sendall(msgpack.packb(("gateway", [(0, report)])))
+            connection.recv(1)
+
+    host = release.address("controller").partition(":")[0]
+    report = {"began_ms": time.time() * 1000, "id": "forged", "status": 400}
+    send(tls=False)
+    send(tls=True)
+    release.record_of(post(release.url("gateway")))
+    assert release.command("requests", "forged").returncode == 1
 
 
 def test_a_batch_goes_through_a_frontend_of_its_own(release, tmp_path):
@@ -120,11 +157,56 @@ def test_clients_that_keep_their_connections_lose_nothing_when_frontends_and_the
     assert not errors(outcomes)
 
 
-def test_serving_goes_on_without_a_controller(release):
-    release.node.has_room = lambda pod: False
-    release.api.delete(f"/api/v1/namespaces/default/pods/{release.leader()}")
-    release.wait_for(
-        lambda: [pod["status"]["phase"] for pod in release.items("pods", component="controller")] == ["Pending"]
-    )
-    assert post(release.url("gateway")).is_success
-    assert post(release.url("gateway"), headers={"Authorization": "Bearer wrong"}).status_code == 401
+def test_a_key_the_token_and_the_certificates_are_rotated_under_load(release, monkeypatch):
+    def has_only_new_certificates():
+        files = release.secret("certificates")
+        return files.keys() == old.keys() and files["ca.crt"].count(b"BEGIN") == 1 and files["ca.crt"] != old["ca.crt"]
+
+    def only_gateways_with_them_are_left():
+        pods = release.items("pods", component="gateway")
+        mark = digest({name: text.decode() for name, text in release.secret("certificates").items()}, 10)
+        return {pod["metadata"]["annotations"][TRUSTED] for pod in pods} == {mark}
+
+    url, new_key, old = release.url("gateway"), "sk-alice-new-0123456789", release.secret("certificates")
+    patch_keys(release, stringData={"alice": f"{KEYS['alice']}\n{new_key}"})
+    release.wait_for(lambda: post(url, headers={"Authorization": f"Bearer {new_key}"}).is_success)
+    monkeypatch.setenv("OPENAI_API_KEY", new_key)
+    with load(url, 3, 100, 50) as outcomes:
+        patch_keys(release, stringData={"alice": new_key})
+        release.wait_for(lambda: post(url).status_code == 401)
+        release.plane.kubectl("patch", "secret", "edge-token", "--patch", '{"stringData": {"token": "the-next-token"}}')
+        release.plane.kubectl("rollout", "restart", "deployment/edge-controller")
+        release.wait_for(lambda: release.command("status").returncode == 0)
+        release.plane.kubectl("delete", "secret", "edge-certificates")
+        release.wait_for(has_only_new_certificates, 120)
+        release.wait_for(only_gateways_with_them_are_left)
+        release.wait_until_serving()
+        assert release.record_of(post(url, "bob"))["decode_worker"]  # so both its reports have come
+    assert not errors(outcomes) and release.command("status", "--check").returncode == 0
+
+
+def test_a_frozen_gateway_is_started_again(release):
+    (pod,) = (release.node.pods[pod["metadata"]["name"]] for pod in release.items("pods", component="gateway"))
+    frozen = pod.process
+    pod.send(signal.SIGSTOP)
+    release.wait_for(lambda: release.phase() != "Serving")
+    release.wait_for(lambda: pod.process is not frozen and release.phase() == "Serving")
+
+
+def test_serving_and_keys_outlive_a_bad_entry_their_secret_and_the_controller_and_new_frontends_get_traffic(release):
+    url = release.url("gateway")
+    patch_keys(release, stringData={"bob": "suspended"})
+    release.wait_for(lambda: post(url, "bob").status_code == 401 and "(bob)" in str(release.status()["problems"]))
+    assert release.phase() == "Serving"
+    release.api.delete(f"{SECRET}/keys")
+    release.wait_until_gone(release.delete_pods("controller"))
+    release.wait_for(lambda: "cannot be read" in str(release.status()["problems"]))
+    release.wait_until_gone(release.delete_pods("gateway"))
+    release.wait_until_answered("gateway", headers=checks.bearer("alice"))
+
+    release.node.has_room = lambda pod: "controller" not in pod["metadata"]["name"]
+    release.wait_until_gone(release.delete_pods("controller"))
+    release.wait_until_gone(release.delete_pods("frontend"))
+    release.wait_for(lambda: all(post(url).is_success for _ in range(30)))
+    assert post(url, "bob").status_code == 401
+    release.api.post(SECRET, json={"metadata": {"name": "keys"}, "stringData": KEYS}).raise_for_status()

@@ -9,6 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from orchestrator.backends.kubernetes.revisions import SETTINGS
 from tests.support.cluster.release import Release
 from tests.support.load import errors, load
 from tests.support.specs import linear_profile, model_section
@@ -64,14 +65,15 @@ def pool(release, role):
 
 
 def test_it_installs_and_streams_an_answer_through_both_pools(release):
-    workers = release.wait_until_answered().nvext["worker_id"]
-    assert workers["prefill_worker_id"] != workers["decode_worker_id"]
+    record = release.record_of(release.wait_until_answered())
+    assert record["prefill_worker"].startswith("one-m-prefill") and record["decode_worker"].startswith("one-m-decode")
 
 
 def test_helm_test_verifies_it(release):
     run = release.plane.helm("test", "one", "--timeout=90s")
     assert run.returncode == 0, run.stderr
-    assert "pass        m: KV routing" in (release.node.folder / "one-verify/log").read_text()
+    log = (release.node.folder / "one-verify/log").read_text()
+    assert "pass        m: KV routing" in log and "pass        m: gateway: answered through 2 of 2" in log
 
 
 def test_both_pools_grow_under_load_and_shrink_when_idle(release):
@@ -86,12 +88,17 @@ def test_both_pools_grow_under_load_and_shrink_when_idle(release):
 
 def test_every_monitored_name_exists(release):
     def missing():
-        scraped = httpx.get(f"http://{leader.ip}:9090/metrics").text + httpx.get(f"{release.url()}/metrics").text
+        scraped = "".join(httpx.get(f"http://{address}:9090/metrics").text for address in addresses)
         return {name for name in names if not re.search(rf"^{name}[ {{]", scraped, re.M)}
 
     monitoring = "".join(path.read_text() for path in Path("helm/trimtab/files").iterdir())
     names = set(re.findall(r"\b(?:trimtab|dynamo)_\w+", monitoring))
-    leader = release.node.pods[release.wait_for(release.leader)]
+    names.add("envoy_http_downstream_rq_total")
+    pods = (pod for part in ("controller", "frontend", "gateway") for pod in release.items("pods", component=part))
+    addresses = [pod["status"]["podIP"] for pod in pods]
+    assert all(
+        httpx.get(f"http://{at}:9090/{path}").is_error for at in addresses for path in ("v1/models", "config_dump")
+    )
     assert len(names) > 10
     with load(release.url(), 4):
         wait_for(lambda: not missing(), 60, missing, pause_s=1)
@@ -118,7 +125,7 @@ def test_the_control_commands_work_and_need_the_token(release):
 
 def test_a_frozen_worker_is_killed_long_before_its_drain_timeout_and_serves_again(release):
     def decoder():
-        return release.wait_until_answered().nvext["worker_id"]["decode_worker_id"]
+        return release.record_of(release.wait_until_answered())["decode_worker"]
 
     def both_decoders():
         seen = set()
@@ -147,10 +154,34 @@ def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_reque
         return old["metadata"]["name"] not in names and [ready(release, role) for role in ROLES] == [2, 2]
 
     moved = release.streams_moved()
-    with load(release.url(), 1.5, 300, 100, keeps_connections=False) as outcomes:
+    with load(release.url(), 1.5, 300, 100) as outcomes:
         release.install(values)
         release.wait_for(is_done, 400)
     assert not errors(outcomes) and release.streams_moved() == moved
+
+
+def test_timeouts_restart_nothing_and_one_pools_annotation_replaces_its_pods_alone_within_the_budget(release, values):
+    def pods(*components):
+        return {pod["metadata"]["name"]: pod for part in components for pod in release.items("pods", component=part)}
+
+    def is_done():
+        assert len(pods(*ROLES)) <= 5
+        return ["new" in pod["metadata"]["annotations"] for pod in pods("decode").values()] == [True, True]
+
+    pin(release, 2)
+    others, model = ("prefill", "frontend", "gateway"), values["models"]["m"]
+    before, kept = pods("decode").keys(), pods(*others).keys()
+    model["engine"]["drainTimeout"], values["kubernetes"] = "7m", {"startupTimeout": "1h"}
+    release.install(values, "--wait", "--timeout=60s")
+    release.wait_for(lambda: all("420" in pod["metadata"]["annotations"][SETTINGS] for pod in pods(*ROLES).values()))
+    assert pods("decode").keys() == before
+    model["pools"]["decode"]["pod"], values["gpuBudget"] = {"annotations": {"new": "yes"}}, 5
+    with load(release.url(), 2) as outcomes:
+        release.install(values)
+        release.wait_for(is_done, 180)
+    assert not errors(outcomes) and pods(*others).keys() == kept
+    assert {pod["spec"]["terminationGracePeriodSeconds"] for pod in pods("decode").values()} == {452}
+    assert len(release.items("replicasets", component="decode")) == 1
 
 
 def test_a_spec_that_is_invalid_in_a_deeper_way_changes_nothing_and_says_why(release, values):
@@ -175,6 +206,15 @@ def test_helm_waits_for_the_controllers_verdict_on_the_spec(release, values):
     release.install(values, "--wait", "--timeout=90s")
     release.wait_until_serving()
     assert release.command("status", "--check").returncode == 0
+
+
+def test_helm_fails_for_an_image_that_cannot_be_pulled_and_rolls_back(release, values):
+    wrong = values | {"kubernetes": values.get("kubernetes", {}) | {"workerImage": "absent:1"}}
+    with load(release.url(), 2) as outcomes:
+        run = release.apply(wrong, "--wait", "--rollback-on-failure", "--timeout=25s")
+        assert run.returncode == 1 and "one-gate" in run.stderr
+        release.wait_until_serving()
+    assert not errors(outcomes)
 
 
 def test_a_controller_that_may_not_hold_the_lease_says_so_and_is_unready(release, values):
@@ -236,11 +276,11 @@ def test_a_pending_pod_is_reported_and_does_not_stop_the_other_pool(release):
 
 def test_two_releases_share_a_namespace_and_uninstall_leaves_no_workload(release, values):
     other = Release(release.node, "two")
-    settings = {"controller": {"replicas": 1}, "frontend": {"replicas": 1}, "waitFor": "serving"}
+    settings = {"controller": {"replicas": 1}, "frontend": {"replicas": 1}}
     other.install(values | {"kubernetes": settings}, "--wait")
     assert [ready(other, component) for component in (*ROLES, "frontend")] == [1, 1, 1]
-    assert other.wait_until_answered().nvext["worker_id"] != release.wait_until_answered().nvext["worker_id"]
+    assert other.record_of(other.wait_until_answered())["decode_worker"].startswith("two-")
     assert release.plane.helm("uninstall", "two").returncode == 0
-    kinds = ("pods", "deployments", "services", "configmaps", "poddisruptionbudgets", "leases")
+    kinds = ("pods", "deployments", "services", "configmaps", "poddisruptionbudgets", "leases", "secrets")
     release.wait_for(lambda: not any(map(other.items, kinds)), 180)
     assert release.wait_until_answered().text

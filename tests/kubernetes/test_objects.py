@@ -25,7 +25,7 @@ def pod(component, **keys):
 def test_a_pod_asks_for_its_gpus_its_tiers_and_its_shared_memory():
     prefill = pod("prefill", cache=CACHE, pools={"prefill": {"gpus": 4}}, engine={"drainTimeout": "5m"})
     requests = prefill["containers"][0]["resources"]["requests"]
-    volumes = {volume["name"]: volume["emptyDir"] for volume in prefill["volumes"]}
+    volumes = {volume["name"]: volume.get("emptyDir") for volume in prefill["volumes"]}
     assert requests["nvidia.com/gpu"] == "4" and volumes["shm"] == {"medium": "Memory", "sizeLimit": str(8 * GIB)}
     assert int(requests["memory"]) > (96 + 8) * GIB
     assert int(requests["ephemeral-storage"]) == int(volumes["kv"]["sizeLimit"]) > 1024 * GIB
@@ -78,10 +78,10 @@ def test_a_patch_that_cannot_be_merged_is_refused_with_its_place(patch, message)
         objects(pools={"decode": {"pod": {"patch": patch}}})
 
 
-def test_a_patch_makes_a_new_revision_and_cannot_hide_a_pod_from_its_deployment():
+def test_a_patch_of_labels_keeps_the_revision_and_cannot_hide_a_pod_from_its_deployment():
     patched = objects(pools={"decode": {"pod": {"patch": {"metadata": {"labels": {MODEL: "x", "team": "a"}}}}}})
     spec = patched.deployments["decode"]["spec"]
-    assert patched.revision != objects().revision
+    assert patched.revision == objects().revision
     assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"team": "a"}
 
 
@@ -97,7 +97,8 @@ def test_a_pod_with_a_host_path_runs_as_its_image_says_since_only_root_can_write
 
 def test_a_model_called_like_anothers_discovery_keeps_its_own_service():
     release = Release("r", "n")
-    assert release.base("a-discovery") == release.discovery("a", ["a"]) != release.discovery("a", ["a", "a-discovery"])
+    assert release.base("a-discovery") == release.inner_service("a", "discovery", ["a"])
+    assert release.base("a-discovery") != release.inner_service("a", "discovery", ["a", "a-discovery"])
 
 
 @pytest.mark.parametrize(

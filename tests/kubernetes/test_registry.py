@@ -57,7 +57,7 @@ def test_a_revision_waits_for_its_alias_and_all_its_workers_load_that_version(pr
 
         def both_have_answered():
             answer = ask(release.url(), "hello", 5)
-            answers[answer.nvext["worker_id"]["decode_worker_id"]] = answer.text
+            answers[release.record_of(answer)["decode_worker"]] = answer.text
             return len(answers) == 2
 
         release.wait_for(both_have_answered, 180)

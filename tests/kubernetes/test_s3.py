@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,6 +76,25 @@ def test_a_models_own_files_are_fetched_once_and_new_ones_never_mix_with_them(st
     put(store, **{"m/model.safetensors": b"new"})
     assert (fetch("s3://models/m/") / "model.safetensors").read_bytes() == b"new"
     assert (first / "model.safetensors").read_bytes() == weights
+
+
+@pytest.mark.parametrize("has_versions", [True, False])
+def test_a_revision_gets_the_files_that_it_began_with_or_none(store, has_versions):
+    bucket = "versioned" if has_versions else "models"
+    if has_versions:
+        store.create_bucket(Bucket=bucket)
+        store.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    store.put_object(Bucket=bucket, Key="pinned/config.json", Body=b"old")
+    pinned = s3.pin(f"s3://{bucket}/pinned", began_s := time.time())
+    assert (fetch(pinned) / "config.json").read_bytes() == b"old"
+    wait_for(lambda: time.time() > began_s + 1)  # a store's times are in whole seconds
+    for name in ("config.json", "model.safetensors"):
+        store.put_object(Bucket=bucket, Key=f"pinned/{name}", Body=b"new")
+    if has_versions:
+        assert {path.name: path.read_bytes() for path in fetch(pinned).iterdir()} == {"config.json": b"old"}
+    else:
+        with pytest.raises(s3.StoreError, match="has changed since this revision began"):
+            fetch(pinned)
 
 
 def test_a_folder_that_changes_while_it_is_fetched_is_not_kept(store, tmp_path):

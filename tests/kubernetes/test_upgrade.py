@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from orchestrator.backends.upgrade import RevisionState, next_step
+from orchestrator.backends.upgrade import RevisionState, next_step, replacing
 from orchestrator.pools import WorkerCounts
 
 
@@ -78,3 +78,21 @@ def test_pools_at_their_minimums_are_upgraded_with_room_for_one_more_pair():
     wanted = {"prefill": 4, "decode": 4}
     assert upgrade(wanted, 10, minimum=4)[0] == wanted
     assert upgrade(wanted, 8, minimum=4)[2].is_stuck
+
+
+@pytest.mark.parametrize(("size", "minimum", "spare"), [(1, 1, 1), (4, 1, 0), (4, 4, 1), (20, 1, 0), (20, 1, 100)])
+def test_a_pools_pods_are_replaced_within_the_budget_and_its_minimum(size, minimum, spare):
+    pool, outdated = Pods(size), size
+    for _ in range(300):
+        before = pool.counts()
+        after = replacing(before, size, minimum, outdated, size + spare - before.running)
+        leaving = max(before.desired - after, 0)
+        pool.ages = pool.ages[leaving:] + pool.ages[:leaving]  # the oldest go
+        pool.tick(after)
+        outdated -= leaving
+        assert pool.counts().running <= size + spare and pool.counts().ready >= max(minimum, size * 0.75)
+    assert outdated == 0 and pool.counts() == WorkerCounts(size)
+
+
+def test_a_pool_at_its_minimum_waits_for_room_to_replace_a_pod():
+    assert replacing(WorkerCounts(2), 2, 2, 2, 0) is None

@@ -1,6 +1,5 @@
 import json
 from contextlib import ExitStack
-from dataclasses import astuple
 
 import pytest
 
@@ -88,7 +87,7 @@ def test_no_ranks_port_is_anothers_in_a_pod_or_on_one_machine(tmp_path, ranks):
         bases = [events, *map(command.environment.get, ["VLLM_NIXL_SIDE_CHANNEL_PORT", "DYN_FORWARDPASS_METRIC_PORT"])]
         per_rank = [int(base) + rank for base in bases for rank in range(ranks)]
         assert max(per_rank) < ports.system + PORTS_PER_WORKER
-        return [*per_rank, ports.system, ports.cache_stats, *astuple(ports.cache)]
+        return [*per_rank, ports.system, ports.cache_stats, ports.cache_requests, ports.cache_http, ports.cache_metrics]
 
     with ExitStack() as claims:
         workers = [pods.PORTS, *(claim_worker_ports(claims) for _ in range(60))]

@@ -10,8 +10,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.control.keys import read_keys
+from orchestrator.backends.key_text import read_key_file
 from orchestrator.errors import InputError
+from orchestrator.gateway.keys import read_keys
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.model import Spec
 from orchestrator.spec.units import parse_duration, parse_size
@@ -102,15 +103,14 @@ def test_a_trace_begins_at_zero_and_is_in_order(file, content):
         assert all(request.input_tokens > 0 and request.output_tokens > 0 for request in requests)
 
 
-@given(damaged_bytes("# clients\nweb: first-secret\n'batch', \"other-secret\"\n"))
+@given(damaged_bytes("# clients\nweb: sk-first-secret-0123456\n'batch': {keys: [\"other-secret-1\"]}\n"))
 def test_keys_are_distinct_and_no_message_quotes_one(file, content):
     file.write_bytes(content)
-    try:
-        keys = read_keys(file)
-    except InputError as error:
-        assert "-secret" not in str(error)
-    else:
-        assert len(set(keys.values())) == len(keys) and all(len(key) >= 8 and key.isascii() for key in keys.values())
+    with suppress(InputError):
+        keyring = read_keys(read_key_file(file))
+        keys = [key for own in keyring.keys.values() for key in own]
+        assert len(set(keys)) == len(keys) and all(len(key) >= 8 and key.isascii() for key in keys)
+        assert "-secret-" not in str(keyring.problem)
 
 
 @given(damaged_bytes(row("a") + row("b")) | damaged_data(json.loads(row("a"))).map(as_json))

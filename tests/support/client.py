@@ -1,4 +1,4 @@
-"""Requests to a frontend, with what Dynamo can tell about their way."""
+"""Requests to a deployment. Only a frontend that allows `nvext` tells of their way."""
 
 import json
 import random
@@ -10,6 +10,8 @@ import httpx
 from orchestrator.traffic.prompts import one_message
 from orchestrator.traffic.request import Request
 from orchestrator.worker.prometheus import total
+
+CLIENT_CERTIFICATES = {}  # TLS contexts, by the URL of the frontend that asks for one
 
 
 def fresh_prompt(tokens):
@@ -40,7 +42,7 @@ def ask(url, prompt, max_tokens=2, *, model="m", into=None, headers=None, **extr
         "nvext": {"extra_fields": ["worker_id", "timing"]},
     } | extra
     answer = into or Answer()
-    with httpx.Client(timeout=300, headers=headers, verify=False) as client:
+    with httpx.Client(timeout=300, headers=headers, verify=CLIENT_CERTIFICATES.get(url, False)) as client:
         began_s = time.monotonic()
         with client.stream("POST", f"{url}/v1/chat/completions", json=body) as response:
             assert response.status_code == 200, response.read()
@@ -63,5 +65,9 @@ def _take(event, answer, began_s):
         answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
 
 
+def page(url, path="/metrics"):
+    return httpx.get(url + path, timeout=30, verify=CLIENT_CERTIFICATES.get(url, False)).raise_for_status().text
+
+
 def metric(url, name, **labels):
-    return total(httpx.get(f"{url}/metrics", timeout=30, verify=False).raise_for_status().text, name, **labels)
+    return total(page(url), name, **labels)

@@ -8,8 +8,8 @@ from orchestrator.control.api import control_pb2
 from orchestrator.control.api.service import ControlService
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
-from orchestrator.control.waking import Waker
 from orchestrator.errors import TrimtabError
+from orchestrator.gateway.waking import Waker
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.observation import Observation
 from orchestrator.spec.model import Spec

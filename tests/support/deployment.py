@@ -7,15 +7,20 @@ import signal
 import subprocess
 import sys
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
 
 import httpx
 import psutil
 
+from orchestrator.backends.certificates import CONTROLLER, client_context, identity_in
+from orchestrator.backends.local.host import claim_free_port
 from orchestrator.control.api.client import ControlClient
 from orchestrator.pools import Role
+from orchestrator.worker.cache_api import API_KEY
 from tests.support import gpus
-from tests.support.client import ask
+from tests.support.client import CLIENT_CERTIFICATES, ask
 from tests.support.waiting import wait_for
 
 TRIMTAB = [sys.executable, "-m", "orchestrator.cli"]
@@ -45,7 +50,7 @@ def trimtab(*arguments, env=None, timeout_s=300, cwd=None):
 
 class Deployment:
     def __init__(self, spec, arguments, env):
-        self.mark = uuid.uuid4().hex
+        self.mark, self.stack = uuid.uuid4().hex, ExitStack()
         self.logs = spec.parent / f"logs-{self.mark[:6]}"
         self._output = spec.parent / f"up-{self.mark[:6]}.txt"
         moved = gpus.in_use and gpus.move_to_gpus(spec)
@@ -79,10 +84,41 @@ class Deployment:
     def port_url(self, name, port="system"):
         return f"http://127.0.0.1:{self.processes()[name]['ports'][port]}"
 
+    def _frontend(self):
+        return psutil.Process(next(seen["pid"] for name, seen in self.processes().items() if name.endswith("frontend")))
+
     def frontend_url(self):
-        """Its own, behind a gateway too."""
-        words = psutil.Process(self.processes()["frontend"]["pid"]).cmdline()
-        return "http://127.0.0.1:" + next(word for word in words if word.startswith("--http-port=")).partition("=")[2]
+        """Its own, at which `ask` and `metric` show the controller's certificate."""
+        flags = dict(word.split("=", 1) for word in self._frontend().cmdline() if "=" in word)
+        url, folder = f"https://127.0.0.1:{flags['--http-port']}", Path(flags["--tls-cert-path"]).parent
+        CLIENT_CERTIFICATES[url] = client_context(identity_in(folder, CONTROLLER))
+        return url
+
+    @cached_property
+    def telling_url(self):
+        """Of a second frontend before the same workers, whose answers tell of their way in `nvext`."""
+        frontend, port = self._frontend(), claim_free_port(self.stack)
+        words = [word for word in frontend.cmdline() if not word.startswith(("--tls-", "--records"))]
+        environment = {name: value for name, value in frontend.environ().items() if "NVEXT" not in name}
+        twin = subprocess.Popen([*words, f"--http-port={port}"], env=environment, stderr=subprocess.DEVNULL)
+        self.stack.callback(self.stack.enter_context(twin).kill)
+        url = f"http://127.0.0.1:{port}"
+
+        def knows_both_pools():
+            with suppress(httpx.HTTPError, AssertionError):
+                return "prefill_worker_id" in ask(url, "hello", 1).nvext["worker_id"]
+
+        return self.wait_for(knows_both_pools) and url
+
+    def record_of(self, answer):
+        request_id = answer.headers["x-request-id"]
+        return self.wait_for(lambda: ControlClient(self.controller).call("GetRequests", id=request_id)["requests"])[0]
+
+    def clear_ram_tier(self, name):
+        """As only its worker may."""
+        key = self.cache_server(name).environ()[API_KEY]
+        url = f"{self.port_url(name, 'cache_http')}/cache/clear"
+        httpx.post(url, headers={"Authorization": f"Bearer {key}"}).raise_for_status()
 
     def worker_id(self, name):
         return int(re.search(r'worker_id="(\w+)"', httpx.get(f"{self.port_url(name)}/metrics").text)[1], 16)
@@ -135,7 +171,7 @@ class Deployment:
 
     def cache_server(self, name):
         children = psutil.Process(self.processes()[name]["pid"]).children()
-        return next(child for child in children if "lmcache.cli.main" in child.cmdline())
+        return next(child for child in children if "trimtab_worker.cache_main" in child.cmdline())
 
 
 @contextmanager
@@ -145,6 +181,7 @@ def running(spec, *arguments, env=None):
         assert deployment.url
         yield deployment
     finally:
+        deployment.stack.close()
         deployment.process.kill()
         deployment.process.wait()
         wait_for(lambda: not marked_processes(deployment.mark), 30)

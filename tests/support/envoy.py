@@ -12,7 +12,7 @@ from envoy.service.discovery.v3 import ads_pb2_grpc
 from orchestrator.backends.local.engine_env import envoy_program
 from orchestrator.backends.local.host import claim_free_port
 from orchestrator.backends.probes import Probes
-from orchestrator.control import xds
+from orchestrator.gateway import xds
 from router import gateway
 from router.routes import Access, routes
 

@@ -10,7 +10,7 @@ from tests.support.client import Answer, ask
 from tests.support.specs import linear_profile, model_section
 from tests.support.waiting import wait_for
 
-KEYS = {"alice": "alice-key-1", "bob": "bob-key-22", "slow": "slow-key-333"}
+KEYS = {name: f"sk-{name}-0123456789abcdef" for name in ("alice", "bob", "slow")}
 LIMITS = {"requestsPerMinute": 100_000, "clientRequestsPerMinute": {"slow": 3}, "maxBody": "8MB"}
 
 

@@ -76,7 +76,7 @@ def is_found(scheduler, tokens, salt):
 
 
 def main(model, port, module):
-    extra = {"lmcache.mp.host": "tcp://127.0.0.1", "lmcache.mp.port": int(port)}
+    extra = {"lmcache.mp.host": "ipc://@cache", "lmcache.mp.port": int(port)}
     transfer = KVTransferConfig(
         kv_connector="LMCacheMPConnector",
         kv_role="kv_both",

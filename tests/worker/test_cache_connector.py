@@ -3,12 +3,12 @@
 import subprocess
 from contextlib import ExitStack, suppress
 
+import httpx
 import pytest
 
 from cache.lmcache import CachePorts, server_arguments
 from cache.tiers import Tiers
 from orchestrator.backends.local.host import claim_free_port
-from orchestrator.worker.cache_api import ask_cache
 from orchestrator.worker.download import download
 from tests.support.engine import engine_settings, run_in_engine
 from tests.support.specs import SMALL_MODEL
@@ -26,8 +26,8 @@ cache_connector.whole_blocks = lambda pages, blocks: pages
 
 
 def is_healthy(port):
-    with suppress(OSError):
-        return ask_cache(port, "GET", "/healthcheck")
+    with suppress(httpx.TransportError):
+        return httpx.get(f"http://127.0.0.1:{port}/healthcheck").is_success
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +36,9 @@ def round_trips(tmp_path_factory, cpu_python):
     environment, model = engine_settings(cpu_python, folder), download(SMALL_MODEL, with_weights=False)
     (folder / "path/blind.py").write_text(BLIND)
     with ExitStack() as stack:
-        ports = CachePorts(*(claim_free_port(stack) for _ in range(3)))
+        ports = CachePorts(*(claim_free_port(stack) for _ in range(3)), "@")
         arguments = server_arguments(Tiers(256, 2**28), ports, on_gpu=False)
-        command = [cpu_python, "-P", "-m", "lmcache.cli.main", "server", *arguments]
+        command = [cpu_python, "-P", "-m", "trimtab_worker.cache_main", "server", *arguments]
         stack.callback(stack.enter_context(subprocess.Popen(command, env=environment, cwd=folder)).kill)
         wait_for(lambda: is_healthy(ports.http), 120)
         script = "tests/support/tier_round_trip.py"

@@ -43,6 +43,6 @@ def test_files_past_their_retention_go_also_from_the_slot_of_a_worker_that_has_l
     with DiskSlot(tmp_path, "a", 1000) as first, DiskSlot(tmp_path, "a", 1000) as second:
         store(second, "old")
         (first.files / "new").touch()
-    with DiskSlot(tmp_path, "a", 1000, retention_s=3600) as slot:
+    with DiskSlot(tmp_path, "a", 1000, retention_s=lambda: 3600) as slot:
         wait_for(lambda: not stored(second), 10)
         assert stored(slot) == ["new"] and slot.expire() == 1

@@ -20,5 +20,5 @@ async def test_a_worker_outlives_its_requests_and_a_prefill_worker_its_transfers
     application = web.Application()
     application.router.add_get("/metrics", metrics)
     async with TestServer(application) as server:
-        await Drain(str(server.make_url("")), 60, hands_over_kv).wait()
+        await Drain(str(server.make_url("")), lambda: 60, hands_over_kv).wait()
     assert pages == pages_left

@@ -5,20 +5,21 @@ may change) and `alone` (leave out what the patch can only mean for the controll
 {{- define "trimtab.pod" -}}
 {{- $rules := .root.Files.Get "merge-rules.yaml" | fromYaml }}
 {{- $pod := include "trimtab.commonPod" .root | fromYaml }}
-{{- $patch := deepCopy ((.root.Values.kubernetes.controller.pod).patch | default dict) }}
-{{- if and .alone $patch.spec }}
-  {{- $_ := unset $patch.spec "topologySpreadConstraints" }}
-  {{- $_ := unset ($patch.spec.affinity | default dict) "podAntiAffinity" }}
-  {{- $main := list }}
-  {{- range $patch.spec.containers }}
-    {{- if eq (toString .name) "main" }}
-      {{- $main = list (pick . "name" "image" "imagePullPolicy" "env" "envFrom" "resources" "securityContext" "volumeMounts") }}
+{{- include "trimtab.merge" (dict "base" $pod "patch" .own "rules" $rules) }}
+{{- range list .root.Values.kubernetes.pod .root.Values.kubernetes.controller.pod | compact }}
+  {{- $patch := deepCopy (.patch | default dict) }}
+  {{- if and $.alone $patch.spec }}
+    {{- $_ := unset $patch.spec "topologySpreadConstraints" }}
+    {{- $_ := unset ($patch.spec.affinity | default dict) "podAntiAffinity" }}
+    {{- $main := list }}
+    {{- range $patch.spec.containers }}
+      {{- if eq (toString .name) "main" }}
+        {{- $main = list (pick . "name" "image" "imagePullPolicy" "env" "envFrom" "resources" "securityContext" "volumeMounts") }}
+      {{- end }}
     {{- end }}
+    {{- $_ := set $patch.spec "containers" $main }}
   {{- end }}
-  {{- $_ := set $patch.spec "containers" $main }}
-{{- end }}
-{{- range list .own $patch }}
-  {{- include "trimtab.merge" (dict "base" $pod "patch" . "rules" $rules) }}
+  {{- include "trimtab.merge" (dict "base" $pod "patch" $patch "rules" $rules) }}
 {{- end }}
 {{- range concat $pod.spec.containers ($pod.spec.initContainers | default list) }}
   {{- $own := .securityContext | default dict }}
@@ -78,7 +79,7 @@ spec:
 {{- $replaceAll := dict "$patch" "replace" }}
 {{- $list := ternary (list) (get .base .name | default list) (has $replaceAll .patch) }}
 {{- range $entry := without .patch $replaceAll }}
-  {{- if not (hasKey $entry $key) }}{{ fail (printf "kubernetes.controller.pod.patch: each entry of %s needs the key %s" $.name $key) }}{{ end }}
+  {{- if not (hasKey $entry $key) }}{{ fail (printf "pod.patch: each entry of %s needs the key %s" $.name $key) }}{{ end }}
   {{- $into := dict }}
   {{- range $list }}{{ if eq (toString (get . $key)) (toString (get $entry $key)) }}{{ $into = . }}{{ end }}{{ end }}
   {{- if eq (get $entry "$patch") "delete" }}

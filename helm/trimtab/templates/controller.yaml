@@ -1,6 +1,5 @@
 {{- define "trimtab.controllerPod" -}}
 {{- $controller := .Values.kubernetes.controller }}
-{{- $keys := (.Values.gateway).keysSecret }}
 spec:
   serviceAccountName: {{ include "trimtab.prefix" . }}-controller
   topologySpreadConstraints:
@@ -24,9 +23,6 @@ spec:
         {{- if $controller.tlsSecret }}
         - {name: TRIMTAB_TLS, value: /run/trimtab/tls}
         {{- end }}
-        {{- if $keys }}
-        - {name: TRIMTAB_KEYS, value: /run/trimtab/keys}
-        {{- end }}
         {{- if and .Values.kubernetes.hubTokenSecret (include "trimtab.asksHub" .) }}
         - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: {{ quote .Values.kubernetes.hubTokenSecret }}, key: HF_TOKEN, optional: true}}}
         {{- end }}
@@ -36,6 +32,7 @@ spec:
       ports:
         - {name: xds, containerPort: 9001}
         - {name: records, containerPort: 9002}
+        - {name: verify, containerPort: 9003}
         - {name: control, containerPort: 9000}
         - {name: metrics, containerPort: 9090}
       readinessProbe: {httpGet: {path: /ready, port: 9090}, periodSeconds: 2, timeoutSeconds: 5}
@@ -48,14 +45,8 @@ spec:
         {{- if $controller.tlsSecret }}
         - {name: tls, mountPath: /run/trimtab/tls, readOnly: true}
         {{- end }}
-        {{- if $keys }}
-        - {name: keys, mountPath: /run/trimtab/keys, readOnly: true}
-        {{- end }}
   volumes:
     - {name: scratch, emptyDir: {sizeLimit: 100Mi}}
-    {{- with $keys }}
-    - {name: keys, secret: {secretName: {{ quote . }}}}
-    {{- end }}
     {{- with $controller.tlsSecret }}
     - {name: tls, secret: {secretName: {{ quote . }}}}
     {{- end }}
@@ -99,5 +90,6 @@ spec:
     - {name: control, port: 9000, appProtocol: grpc}
     - {name: xds, port: 9001, appProtocol: grpc}
     - {name: records, port: 9002}
+    - {name: verify, port: 9003, appProtocol: grpc}
     - {name: release, port: 9090}
 {{- end }}

@@ -1,5 +1,9 @@
 {{- if include "trimtab.enabled" . }}
 {{- $gateway := .Values.gateway | default dict }}
+{{- $isOutside := or $gateway.ingress $gateway.httpRoute (has (toString ($gateway.service).type) (list "NodePort" "LoadBalancer")) }}
+{{- if and $isOutside (not $gateway.keysSecret) (ne (toString $gateway.anonymous) "true") }}
+{{- fail "gateway: anyone could use the API; set gateway.keysSecret, or gateway.anonymous: true if that is meant" }}
+{{- end }}
 {{- with $gateway.ingress }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -12,7 +12,7 @@ spec:
         - orchestrator.control.gate
         - http://{{ include "trimtab.prefix" . }}-controller:9090/release
         - {{ include "trimtab.spec" . | sha256sum | quote }}
-        - {{ .Values.kubernetes.waitFor | default "accepted" }}
+        - {{ .Values.kubernetes.waitFor | default "serving" }}
       readinessProbe: {httpGet: {path: /, port: 9090}, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 1}
       resources:
         requests: {cpu: 10m, memory: 32Mi}
@@ -21,7 +21,7 @@ spec:
 
 {{- if include "trimtab.enabled" . }}
 {{- $selector := set (include "trimtab.selector" . | fromYaml) "app.kubernetes.io/component" "gate" }}
-# Ready once the controller has accepted this spec, or serves it, so that whatever waits on the release waits for that.
+# Ready once the controller serves this spec, or has accepted it, so that whatever waits on the release waits for that.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,7 +32,7 @@ metadata:
 spec:
   replicas: 1
   revisionHistoryLimit: 1
-  progressDeadlineSeconds: {{ eq (toString .Values.kubernetes.waitFor) "serving" | ternary 14400 600 }}
+  progressDeadlineSeconds: {{ eq (toString .Values.kubernetes.waitFor) "accepted" | ternary 600 14400 }}
   # With no pod left of the spec before, no tool can take its readiness for this one's.
   strategy: {type: Recreate}
   selector:

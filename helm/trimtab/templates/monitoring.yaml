@@ -14,7 +14,7 @@ spec:
   podTargetLabels: [app.kubernetes.io/instance]
   podMetricsEndpoints:
     - port: metrics
-    - port: http
+    - port: system
 {{- end }}
 {{- if $monitoring.alerts }}
 ---

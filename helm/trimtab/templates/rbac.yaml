@@ -6,7 +6,7 @@
 {{- range $account := list "controller" "worker" }}
 {{- /* An account that a patch names needs the same rights as ours. */}}
 {{- $subjects := list (printf "%s-%s" (include "trimtab.prefix" $) $account) }}
-{{- range get $pods $account | compact }}{{ $subjects = append $subjects ((.patch).spec).serviceAccountName }}{{ end }}
+{{- range append (get $pods $account) $.Values.kubernetes.pod | compact }}{{ $subjects = append $subjects ((.patch).spec).serviceAccountName }}{{ end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -37,7 +37,16 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "trimtab.prefix" $ }}-certificates, {{ include "trimtab.prefix" $ }}-last-keys]
+    verbs: [get, patch]
+  {{- with ($.Values.gateway).keysSecret }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote . }}], verbs: [get]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
   {{- end }}

@@ -1,5 +1,4 @@
 {{- define "trimtab.testPod" -}}
-{{- $tls := .Values.kubernetes.controller.tlsSecret }}
 metadata:
   name: {{ include "trimtab.prefix" . }}-verify
   annotations:
@@ -10,21 +9,22 @@ spec:
   automountServiceAccountToken: false
   containers:
     - name: main
-      command: [trimtab, verify, --controller, "{{ include "trimtab.prefix" . }}-controller:9000"]
+      command: [trimtab, verify, --controller, "{{ include "trimtab.prefix" . }}-controller:9003"]
       resources:
         requests: {cpu: 100m, memory: 128Mi}
         limits: {memory: 512Mi}
       env:
         - {name: TRIMTAB_TOKEN, valueFrom: {secretKeyRef: {name: {{ include "trimtab.tokenSecret" . | quote }}, key: token}}}
-  {{- with $tls }}
-        - {name: TRIMTAB_CA, value: /run/trimtab/tls/ca.crt}
-      volumeMounts: [{name: tls, mountPath: /run/trimtab/tls}]
-  volumes: [{name: tls, secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}}]
-  {{- end }}
+        - {name: TRIMTAB_CA, value: /run/trimtab/certificates/ca.crt}
+      volumeMounts: [{name: certificates, mountPath: /run/trimtab/certificates}]
+  volumes:
+    - name: certificates
+      secret: {secretName: {{ include "trimtab.prefix" . }}-certificates, items: [{key: ca.crt, path: ca.crt}]}
 {{- end }}
 
 {{- if include "trimtab.enabled" . }}
+{{- $selector := set (include "trimtab.selector" . | fromYaml) "app.kubernetes.io/component" "verify" }}
 apiVersion: v1
 kind: Pod
-{{ include "trimtab.pod" (dict "root" . "own" (include "trimtab.testPod" . | fromYaml) "selector" dict "alone" true) | fromJson | toYaml }}
+{{ include "trimtab.pod" (dict "root" . "own" (include "trimtab.testPod" . | fromYaml) "selector" $selector "alone" true) | fromJson | toYaml }}
 {{- end }}

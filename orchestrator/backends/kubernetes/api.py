@@ -17,6 +17,8 @@ _COLLECTIONS = {
     "Pod": "/api/v1/namespaces/{}/pods",
     "Service": "/api/v1/namespaces/{}/services",
     "ConfigMap": "/api/v1/namespaces/{}/configmaps",
+    "Secret": "/api/v1/namespaces/{}/secrets",
+    "ReplicaSet": "/apis/apps/v1/namespaces/{}/replicasets",
     "Event": "/api/v1/namespaces/{}/events",
     "Deployment": "/apis/apps/v1/namespaces/{}/deployments",
     "PodDisruptionBudget": "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
@@ -28,7 +30,7 @@ _PAGE = 200
 _MAX_PAUSE_S = 300
 _ADDRESS_IN_MEMORY = re.compile(r" at 0x\w+")  # it would make each repeat of an error look new
 _MANAGER = {"fieldManager": "trimtab"}
-NOT_FOUND, CONFLICT, GONE, INVALID, TOO_MANY = 404, 409, 410, 422, 429
+FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID, TOO_MANY = 403, 404, 409, 410, 422, 429
 
 
 class ApiError(TrimtabError):
@@ -80,6 +82,10 @@ class Api:
     def patch(self, kind: str, name: str, changes: Native) -> Native:
         return self._json("PATCH", kind, name, _MANAGER, changes, "application/merge-patch+json")
 
+    def replace(self, kind: str, name: str, path: str, value: Native) -> Native:
+        steps = [{"op": "replace", "path": path, "value": value}]
+        return self._json("PATCH", kind, name, _MANAGER, steps, "application/json-patch+json")
+
     def delete(self, kind: str, name: str, uid: str) -> None:
         self._json("DELETE", kind, name, None, {"preconditions": {"uid": uid}})
 
@@ -95,7 +101,7 @@ class Api:
         kind: str,
         name: str | None,
         query: Native | None = None,
-        body: Native | None = None,
+        body: object = None,
         content_type: str = "application/json",
         timeout_s: int = _TIMEOUT_S,
     ) -> Any:

@@ -4,24 +4,30 @@ import asyncio
 import hashlib
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from orchestrator.backends.base import ObservedState
+from orchestrator.backends.certificates import Certificates
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import CONFLICT, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.commits import CommitFinder
 from orchestrator.backends.kubernetes.events import Events
+from orchestrator.backends.kubernetes.gateway import GATEWAY, trusting
+from orchestrator.backends.kubernetes.in_place import InPlace, pod_annotations
 from orchestrator.backends.kubernetes.lease import Lease
 from orchestrator.backends.kubernetes.memory import Memory
 from orchestrator.backends.kubernetes.objects import DesiredState, model_objects
 from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
 from orchestrator.backends.kubernetes.phase import Phase, given_up_for, phase_of
-from orchestrator.backends.kubernetes.pools import DELETION_COST, least_busy, serving_of
+from orchestrator.backends.kubernetes.pods import HTTP_PORT
+from orchestrator.backends.kubernetes.pools import DELETION_COST, least_busy, pod_url, serving_of
 from orchestrator.backends.kubernetes.problems import problems_of
 from orchestrator.backends.kubernetes.reconciler import Reconciler
-from orchestrator.backends.kubernetes.revisions import GPUS, Running, gather
+from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, TRUSTED, Group, Running, gather
+from orchestrator.backends.kubernetes.secrets import Secrets
 from orchestrator.backends.kubernetes.specs import Specs
 from orchestrator.backends.kubernetes.state import State
 from orchestrator.backends.kubernetes.workloads import Workloads
@@ -45,6 +51,12 @@ class KubernetesBackend:
         self._memory = Memory(api, release, partial(self._blank, "v1", "ConfigMap"))
         self._events = Events(api, self._cache, release)
         self._reconciler = Reconciler(api, self._cache, self._events, self._leads)
+        self._secrets, self._in_place = (
+            Secrets(api, release, partial(self._blank, "v1", "Secret")),
+            InPlace(api, self._cache),
+        )
+        self.faults_at_the_door: Callable[[], list[str]] = list  # which the control loop finds
+        self._published = {"spec": "", "phase": ""}
         self._running: Running = {}
         self._problems: dict[str, str] = {}  # as of the last look
         self._of_last_pass: dict[str, str] = {}
@@ -59,8 +71,10 @@ class KubernetesBackend:
 
     def published(self) -> dict[str, str]:
         """For the chart's gate, which knows its spec by Helm's `sha256sum`."""
-        data = self._state.data
-        return {"accepted": hashlib.sha256(data.get("spec", "").encode()).hexdigest(), "phase": data.get("phase", "")}
+        return self._published
+
+    def certificates(self) -> Certificates:
+        return self._secrets.certificates
 
     async def look(self) -> ObservedState:
         if not self._leads():
@@ -69,22 +83,30 @@ class KubernetesBackend:
         self._state.refresh()
         desired = await self._desired_state()
         self._running = gather(self._reconciler.deployments(), self._cache.pods.snapshot().values(), time.time())
+        await asyncio.to_thread(self._follow_secrets, desired)
         spec, self._problems = desired.spec, self._find_problems(desired)
+        services = self._cache.reconciled["Service"].snapshot()
         fleet = {
-            name: serving_of(spec.public_name(name), spec.models[name], objects, self._running[objects.base])
+            name: serving_of(spec.public_name(name), spec.models[name], objects, self._running[objects.base], services)
             for name, objects in desired.models.items()
         }
         stored = self._state.data.get("controller")
-        return ObservedState(spec, fleet, stored, self._problems, self._leads(), self._is_settled())
+        gateways = {pod["name"]: pod_url(pod, HTTP_PORT) for pod in self._gateways().ready()}
+        is_settled, keys = self._is_settled(), self._secrets.keys
+        return ObservedState(spec, fleet, stored, self._problems, self._leads(), is_settled, gateways, keys)
 
     async def resize(self, decision: Decision) -> None:
         if not (desired := self._specs.desired) or not self._leads():
             return
         workloads = await self._workloads(desired, decision)
         await self._mark_least_busy(workloads.bodies)
-        await self._reconciler.reconcile([*desired.shared_objects(), *workloads.bodies])
-        self._of_last_pass = workloads.problems
-        phase = phase_of(desired, self._running, is_applied=not self._reconciler.problems)
+        gateway = trusting(desired.gateway, self._secrets.mark)
+        groups = [(body, self._group_of(body)) for body in (gateway, *workloads.bodies)]
+        deployments = await asyncio.to_thread(self._in_place.carried_out, groups)
+        await self._reconciler.reconcile([*map(self._with_a_way_in, desired.shared_objects()), *deployments])
+        self._of_last_pass = workloads.problems | self._in_place.problems
+        is_applied, has_faults = not self._reconciler.problems, bool(self.faults_at_the_door())
+        phase = phase_of(desired, self._running, gateway, is_applied=is_applied, has_faults=has_faults)
         await asyncio.to_thread(self._publish, phase)
 
     async def store(self, state: str) -> None:
@@ -118,9 +140,33 @@ class KubernetesBackend:
             await asyncio.to_thread(self._publish, Phase.REFUSED)
         raise TrimtabError(self._specs.problem)
 
+    def _follow_secrets(self, desired: DesiredState) -> None:
+        marks = {pod["annotations"].get(TRUSTED, "") for pod in self._gateways().pods}
+        self._secrets.follow_certificates(marks, leads=self._leads())
+        self._secrets.follow_keys(desired.spec.gateway.keys_secret, leads=self._leads())
+
+    def _gateways(self) -> Group:
+        return self._running[""][""][GATEWAY]
+
+    def _group_of(self, body: Native) -> Group:
+        labels = body["spec"]["selector"]["matchLabels"]
+        return self._running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels[names.COMPONENT]]
+
+    def _with_a_way_in(self, body: Native) -> Native:
+        """A Service that leads to serving frontends is not turned to the gateway before that is ready."""
+        seen = (
+            self._cache.reconciled["Service"].snapshot().get(body["metadata"]["name"])
+            if body["kind"] == "Service"
+            else None
+        )
+        selector = seen and seen["is_ours"] and seen["spec"].get("selector")
+        if selector and selector.get(names.COMPONENT) == names.FRONTEND and not self._gateways().ready():
+            return body | {"spec": body["spec"] | {"selector": selector}}
+        return body
+
     def _find_problems(self, desired: DesiredState) -> dict[str, str]:
         found = {"spec": self._specs.problem, "lease": self.lease.problem}
-        found |= self._reconciler.problems | self._of_last_pass
+        found |= {**self._reconciler.problems, **self._of_last_pass, **self._secrets.problems}
         for name, objects in desired.models.items():
             newest = self._running[objects.base].get(objects.revision, {})
             found[f"source of {name}"] = self._commits.problem(objects.revision, newest, desired.spec.models[name])
@@ -134,7 +180,10 @@ class KubernetesBackend:
         return {about: problem for about, problem in found.items() if problem}
 
     async def _workloads(self, desired: DesiredState, decision: Decision) -> Workloads:
-        workloads = Workloads(self._release, desired, self._running, time.time(), self._is_settled())
+        # A gateway without certificates cannot hear of new frontends, so the old ones must outlast it.
+        gateways = self._gateways()
+        is_heard = bool(gateways.ready()) and all(TRUSTED in pod["annotations"] for pod in gateways.pods)
+        workloads = Workloads(self._release, desired, self._running, time.time(), self._is_settled() and is_heard)
         for name, objects in desired.models.items():
             newest, model = self._running[objects.base][objects.revision], desired.spec.models[name]
             commits = await asyncio.to_thread(self._commits.commits_of, objects.revision, newest, model)
@@ -149,16 +198,17 @@ class KubernetesBackend:
 
     async def _mark_least_busy(self, bodies: list[Native]) -> None:
         for body in (body for body in bodies if GPUS in body["metadata"]["annotations"]):
-            labels = body["metadata"]["labels"]
-            group = self._running[labels[names.MODEL]][labels[names.REVISION]][labels[names.COMPONENT]]
-            for pod in await least_busy(group, body["spec"]["replicas"], self._probes):
+            group = self._group_of(body)
+            outdated = group.outdated(pod_annotations(body).get(RUNNING, ""))
+            for pod in await least_busy(group, body["spec"]["replicas"], outdated, self._probes):
                 with suppress(ApiError):  # it is gone already
                     await asyncio.to_thread(self._patch_pod, pod["name"], annotations={DELETION_COST: "-1"})
 
     def _publish(self, phase: Phase) -> None:
-        problems = "\n".join(self._problems.values())[:_MAX_PUBLISHED_CHARACTERS]
+        problems = "\n".join([*self._problems.values(), *self.faults_at_the_door()])[:_MAX_PUBLISHED_CHARACTERS]
         phase = Phase.REFUSED if self._specs.problem else phase
         accepted = {"spec": self._specs.accepted} if self._specs.accepted else {}
+        self._published = {"spec": hashlib.sha256(self._specs.accepted.encode()).hexdigest(), "phase": phase}
         for about, write in (
             ("The leader's label", self._wear_the_leaders_label),
             ("The release's state", partial(self._state.write, phase=phase, problems=problems, **accepted)),

@@ -13,17 +13,18 @@ RECONCILED = ("Service", "PodDisruptionBudget", "Deployment")
 
 
 class Cache:
-    """Only pods are found by label. Argo CD rewrites the chart's labels, and a name can be taken by anyone."""
+    """Only pods and their ReplicaSets are found by label. Argo CD rewrites the chart's, and anyone can take a name."""
 
     def __init__(self, api: Api, release: names.Release) -> None:
         self._release = release
         self.pods = Informer(api, "Pod", {"labelSelector": release.selector}, _pod)
+        self.replica_sets = Informer(api, "ReplicaSet", {"labelSelector": release.selector}, _replica_set)
         self.spec, self.state = (
             Informer(api, "ConfigMap", {"fieldSelector": f"metadata.name={release.own(suffix)}"}, self._config_map)
             for suffix in ("spec", "state")
         )
         self.reconciled = {kind: Informer(api, kind, {}, self._reconciled) for kind in RECONCILED}
-        self._all = [self.pods, self.spec, self.state, *self.reconciled.values()]
+        self._all = [self.pods, self.replica_sets, self.spec, self.state, *self.reconciled.values()]
 
     def close(self) -> None:
         for informer in self._all:
@@ -64,6 +65,15 @@ def _pod(full: Native) -> Native:
         "ip": status.get("podIP"),
         "finished": status.get("phase") in ("Succeeded", "Failed"),  # an evicted pod stays listed
         "failure": pod_failure(status),
+    }
+
+
+def _replica_set(full: Native) -> Native:
+    metadata = full["metadata"]
+    return _common(full) | {
+        "owner": next((owner["name"] for owner in metadata.get("ownerReferences") or ()), None),
+        "number": int((metadata.get("annotations") or {}).get("deployment.kubernetes.io/revision", 0)),
+        "pod_annotations": full["spec"]["template"]["metadata"].get("annotations") or {},
     }
 
 

@@ -1,4 +1,4 @@
-"""One commit of each hub repository, and one version of each registry's alias, for each revision.
+"""One commit of each hub repository, one version of each alias and one moment of each S3 folder, for each revision.
 
 Workers that start later then load the same files. The commits are asked for once, before the revision's first
 Deployment is made, and are kept on its Deployments. They are no part of the revision's name, so nothing that the hub
@@ -12,11 +12,12 @@ from collections.abc import Callable
 from orchestrator.backends.kubernetes.aliases import Aliases
 from orchestrator.backends.kubernetes.revisions import COMMITS, Revision
 from orchestrator.spec.model import Model
+from orchestrator.worker import s3
 from orchestrator.worker.download import HubError, can_move, pin
 
 Commits = dict[str, str]  # the spec's sources, each as `ID@COMMIT`
 
-_TIMEOUT_S = 3
+_TIMEOUT_S, _CLOCK_SKEW_S = 3, 1
 # A cluster whose workers have a filled cache, and no way to the hub, must still be able to start.
 PATIENCE_S = 30
 
@@ -35,6 +36,9 @@ class CommitFinder:
         environment = model.engine.env | next(iter(model.pools.by_role().values())).env
         if (commits := self._aliases.versions(label, model.sources(), environment)) is None:
             return None
+        # A store's clock may be a little ahead of ours, and what was uploaded just before must count.
+        now_s = time.time() + _CLOCK_SKEW_S
+        commits |= {source: s3.pin(source, now_s) for source in model.sources() if source.startswith(s3.SCHEME)}
         if environment.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
             return commits  # their cache may lack the hub's newest commit
         failure = None

@@ -2,13 +2,24 @@
 
 import json
 
+from orchestrator.backends.kubernetes.identity import at_rest
+from orchestrator.backends.kubernetes.in_place import marked, pod_annotations, with_pod_annotations
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
-from orchestrator.backends.kubernetes.pods import HTTP_PORT, LEAVE_SERVICE_S, RECORDS_PORT
+from orchestrator.backends.kubernetes.pods import (
+    HTTP_PORT,
+    LEAVE_SERVICE_S,
+    METRICS_PORT,
+    RECORDS_PORT,
+    identity_in_pod,
+    liveness_probe,
+    with_certificate,
+)
+from orchestrator.backends.kubernetes.revisions import RUNNING, TRUSTED, WHOLE
 from orchestrator.backends.kubernetes.template import Workload, pod_template
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
-from router.gateway import ENVOY_FLAGS, bootstrap, socket_address
+from router.gateway import ENVOY_FLAGS, bootstrap, socket_address, with_metrics
 
 GATEWAY = "gateway"
 XDS_PORT = 9001
@@ -29,31 +40,47 @@ sleep 1 # for the last records
 
 
 def gateway_objects(release: Release, spec: Spec) -> list[Native]:
-    if not (gateway := spec.gateway):
-        return []
+    """All but its Deployment."""
+    name, labels = release.own(GATEWAY), release.labels(component=GATEWAY)
+    front = service(release, name, labels, "http", HTTP_PORT)
+    front["metadata"]["annotations"] = spec.gateway.service.annotations
+    if spec.gateway.service.type:
+        front["spec"]["type"] = spec.gateway.service.type
+    return [front, disruption_budget(release, name, labels)]
+
+
+def gateway_deployment(release: Release, spec: Spec) -> Native:
+    def body(spec: Spec) -> Native:
+        labels = release.labels(component=GATEWAY)
+        return deployment(release, release.own(GATEWAY), labels, gateway_pod(release, spec), spec.gateway.replicas)
+
+    return marked(body(spec), body(at_rest(spec, list(spec.models))))
+
+
+def trusting(body: Native, certificates_mark: str) -> Native:
+    """Envoy reads its certificates only when it starts, so new ones take new pods."""
+    marks = {name: f"{pod_annotations(body)[name]}-{certificates_mark}" for name in (RUNNING, WHOLE)}
+    return with_pod_annotations(body, marks | {TRUSTED: certificates_mark})
+
+
+def gateway_pod(release: Release, spec: Spec) -> Native:
     xds, records = (socket_address(release.own("controller"), port) for port in (XDS_PORT, RECORDS_PORT))
-    config = bootstrap(xds, "$(TRIMTAB_TOKEN)", _ADMIN_PORT, records)
-    token = {"name": spec.kubernetes.controller.token_secret or release.own("token"), "key": "token"}
+    config = with_metrics(bootstrap(xds, None, _ADMIN_PORT, records, identity_in_pod(GATEWAY)), METRICS_PORT)
+    flags = [*ENVOY_FLAGS, "--drain-strategy", "immediate", "--service-node", "$(POD_NAME)"]
+    # It opens its ports only once a controller has configured it, however long that takes.
+    starts = {"httpGet": {"path": "/live", "port": METRICS_PORT}, "periodSeconds": 1, "failureThreshold": 86_400}
     container = {
-        "image": gateway.image,
-        "command": ["envoy", *ENVOY_FLAGS, "--drain-strategy", "immediate", "--config-yaml", json.dumps(config)],
-        "env": [{"name": "TRIMTAB_TOKEN", "valueFrom": {"secretKeyRef": token}}],
-        "ports": [{"name": GATEWAY, "containerPort": HTTP_PORT}],
-        "readinessProbe": {"httpGet": {"path": "/health", "port": HTTP_PORT}, "periodSeconds": 2},
+        "image": spec.gateway.image,
+        "command": ["envoy", *flags, "--config-yaml", json.dumps(config)],
+        "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "ports": [{"name": GATEWAY, "containerPort": HTTP_PORT}, {"name": "metrics", "containerPort": METRICS_PORT}],
+        "startupProbe": starts,
+        "readinessProbe": {"httpGet": {"path": "/live", "port": HTTP_PORT}, "periodSeconds": 2},
+        "livenessProbe": liveness_probe(METRICS_PORT),
         "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _DRAIN]}}},
         "securityContext": {"readOnlyRootFilesystem": True},
     }
     grace_s = LEAVE_SERVICE_S + max(model.engine.drain_timeout for model in spec.models.values())
-    name, labels = release.own(GATEWAY), release.labels(component=GATEWAY)
-    requests = {"cpu": "500m", "memory": "2Gi"}
+    requests, labels = {"cpu": "500m", "memory": "2Gi"}, release.labels(component=GATEWAY)
     workload = Workload(container, grace_s, requests, peers=labels, user=_ENVOY_USER, calls_api_server=False)
-    template = pod_template(release, workload, gateway.pod, spec)
-    front = service(release, name, labels, "http", HTTP_PORT)
-    front["metadata"]["annotations"] = gateway.service.annotations
-    if gateway.service.type:
-        front["spec"]["type"] = gateway.service.type
-    return [
-        front,
-        disruption_budget(release, name, labels),
-        deployment(release, name, labels, template, gateway.replicas),
-    ]
+    return pod_template(release, with_certificate(release, workload, GATEWAY), spec.gateway.pod, spec)

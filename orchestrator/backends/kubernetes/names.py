@@ -14,7 +14,7 @@ NAME = "app.kubernetes.io/name"
 COMPONENT = "app.kubernetes.io/component"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MODEL, REVISION, LEADER = "trimtab.dev/model", "trimtab.dev/revision", "trimtab.dev/leader"
-FRONTEND, BATCH = "frontend", "batch"
+FRONTEND, BATCH, CERTIFICATES = "frontend", "batch", "certificates"
 SELECTORS = (NAME, INSTANCE, COMPONENT, MANAGED_BY, MODEL, REVISION, LEADER)
 
 _MAX_BASE = 44  # leaves room for a component and a revision
@@ -46,9 +46,9 @@ class Release:
         plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[: _MAX_BASE - 7].strip("-")
         return f"{plain or 'model'}-{digest([self.name, model])}"
 
-    def discovery(self, model: str, models: Iterable[str]) -> str:
-        """A model may itself be called `NAME-discovery`, and then keeps the Service that its clients know."""
-        name, taken = f"{self.base(model)}-discovery", set(map(self.base, models))
+    def inner_service(self, model: str, suffix: str, models: Iterable[str]) -> str:
+        """A model may itself be called `NAME-SUFFIX`, and then keeps the Service that its clients know."""
+        name, taken = f"{self.base(model)}-{suffix}", set(map(self.base, models))
         while name in taken:
             name += "-x"
         return name
@@ -66,6 +66,9 @@ class Release:
     @property
     def selector(self) -> str:
         return ",".join(f"{label}={value}" for label, value in self.labels().items())
+
+
+ANY_RELEASE = Release("trimtab", "default")  # for what is worked out without a cluster
 
 
 def dynamo_namespace(base: str, revision: str) -> str:

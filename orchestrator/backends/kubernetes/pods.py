@@ -1,14 +1,19 @@
 """The pod templates of workers and frontends, around the same commands that `up` runs."""
 
+import json
 import math
 from dataclasses import fields, replace
+from pathlib import Path
 from urllib.parse import quote
 
-from orchestrator.backends.kubernetes.names import FRONTEND, Release
+from orchestrator.backends.certificates import identity_in
+from orchestrator.backends.kubernetes.names import CERTIFICATES, FRONTEND, Release
 from orchestrator.backends.kubernetes.placement import on_nodes_with
+from orchestrator.backends.kubernetes.revisions import SETTINGS
 from orchestrator.backends.kubernetes.template import GPU, Workload, pod_template, without_empty
 from orchestrator.launch.command import Command, Site
 from orchestrator.launch.frontend import frontend_command
+from orchestrator.launch.identity import live_settings
 from orchestrator.launch.ports import WorkerPorts
 from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
@@ -19,13 +24,15 @@ from orchestrator.spec.sizing import offload_tiers, worker_memory
 from orchestrator.worker.download import is_on_hub
 from orchestrator.worker.gpu.caches import COMPILE_CACHE
 from orchestrator.worker.registry import is_in_registry
+from router.gateway import Identity
 
 POD_IP = "<the pod's address>"
 DISCOVERY = {"DYN_DISCOVERY_BACKEND": "kubernetes"}
-HTTP_PORT, RECORDS_PORT = 8000, 9002
+HTTP_PORT, RECORDS_PORT, METRICS_PORT = 8000, 9002, 9090
 PORTS = WorkerPorts(*range(9090, 9090 + len(fields(WorkerPorts))))
 
 _MODELS, _HOME = "/var/cache/models", "/var/cache/home"
+_SETTINGS, _CERTIFICATES = "/run/trimtab/settings", Path("/run/trimtab/certificates")
 _FIND_WORKERS_S = 15
 _PROBE_S = 2
 _EXIT_S = 30
@@ -36,7 +43,26 @@ _POD_FIELDS = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace
 def site_of(release: Release, spec: Spec, name: str) -> Site:
     """Without the namespace, which comes from the revision."""
     model, records = spec.models[name], f"{release.own('controller')}:{RECORDS_PORT}"
-    return Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway, spec.tracing, records)
+    site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway, spec.tracing, records)
+    return replace(site, settings=f"{_SETTINGS}/json")
+
+
+def with_certificate(release: Release, workload: Workload, holder: str) -> Workload:
+    """It gets no other holder's key."""
+    items = [{"key": name, "path": name} for name in (Path(path).name for path in identity_in_pod(holder))]
+    source = {"secret": {"secretName": release.own(CERTIFICATES), "items": items}}
+    return replace(workload, volumes=workload.volumes | {"trimtab-certificates": (str(_CERTIFICATES), source)})
+
+
+def identity_in_pod(holder: str) -> Identity:
+    return identity_in(_CERTIFICATES, holder)
+
+
+def _with_live_settings(workload: Workload, site: Site) -> Workload:
+    """The controller changes a running pod's annotation, and the kubelet then changes the file."""
+    items = [{"path": "json", "fieldRef": {"fieldPath": f"metadata.annotations['{SETTINGS}']"}}]
+    volumes = workload.volumes | {"trimtab-settings": (_SETTINGS, {"downwardAPI": {"items": items}})}
+    return replace(workload, volumes=volumes, annotations={SETTINGS: json.dumps(live_settings(site.model))})
 
 
 def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
@@ -49,7 +75,7 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
         "ports": [{"name": "system", "containerPort": PORTS.system}],
         "startupProbe": health | _probe_for(settings.startup_timeout),
         "readinessProbe": health | {"periodSeconds": _PROBE_S, "failureThreshold": 5},
-        "livenessProbe": _liveness_probe(PORTS.system),
+        "livenessProbe": liveness_probe(PORTS.system),
     }
     # Extra arguments can name a repository too, such as a draft model's.
     may_use_hub = model.engine.args or pool.args or any(map(is_on_hub, model.sources()))
@@ -73,30 +99,32 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
         if disk.volume is DiskVolume.EMPTY_DIR:
             requests["ephemeral-storage"] = str(tiers.storage_bytes)
     pod = on_nodes_with(pool.gpu, pool.pod, settings) if pool.gpu and GPU in requests else pool.pod
-    return pod_template(release, workload, pod, spec)
+    return pod_template(release, _with_live_settings(workload, site), pod, spec)
 
 
 def frontend_pod(release: Release, site: Site, spec: Spec) -> Native:
-    settings, command = spec.kubernetes, frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True)
+    options = [f"--metrics-port={METRICS_PORT}", "--identity", *identity_in_pod(FRONTEND)]
+    settings, command = spec.kubernetes, frontend_command(site, "0.0.0.0", HTTP_PORT, has_peers=True, options=options)
     # /health is fine long before a frontend has found its workers, and until then it would answer 404.
     has_model: Native = {"httpGet": {"path": f"/v1/models/{quote(site.served_names[-1])}", "port": HTTP_PORT}}
     if site.model.scales_to_zero:  # there may be none to find
         has_model = {"httpGet": {"path": "/health", "port": HTTP_PORT}, "initialDelaySeconds": _FIND_WORKERS_S}
     container = _dynamo_container(site, command, settings) | {
-        "ports": [{"name": "http", "containerPort": HTTP_PORT}],
+        "ports": [{"name": FRONTEND, "containerPort": HTTP_PORT}, {"name": "metrics", "containerPort": METRICS_PORT}],
         "startupProbe": has_model | _probe_for(settings.startup_timeout),
         "readinessProbe": {
             "httpGet": {"path": "/health", "port": HTTP_PORT},
             "periodSeconds": _PROBE_S,
             "timeoutSeconds": 5,
         },
-        "livenessProbe": _liveness_probe(HTTP_PORT),
+        "livenessProbe": liveness_probe(HTTP_PORT),
         "lifecycle": {"preStop": {"sleep": {"seconds": LEAVE_SERVICE_S}}},
     }
     grace_s = LEAVE_SERVICE_S + site.model.engine.drain_timeout + _EXIT_S
     volumes: dict[str, tuple[str, Native]] = {"home": (_HOME, {"emptyDir": {}}), "models": (_MODELS, {"emptyDir": {}})}
     peers = release.labels(release.base(site.name), FRONTEND)
     workload = Workload(container, grace_s, {"cpu": "1", "memory": "4Gi"}, volumes, peers)
+    workload = with_certificate(release, _with_live_settings(workload, site), FRONTEND)
     return pod_template(release, workload, settings.frontend.pod, spec)
 
 
@@ -126,7 +154,7 @@ def _probe_for(timeout_s: float) -> Native:
     return {"periodSeconds": _PROBE_S, "failureThreshold": max(math.ceil(timeout_s / _PROBE_S), 1)}
 
 
-def _liveness_probe(port: int) -> Native:
+def liveness_probe(port: int) -> Native:
     return {
         "httpGet": {"path": "/live", "port": port},
         "periodSeconds": 5,

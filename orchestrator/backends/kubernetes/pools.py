@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.commits import commits_in
@@ -23,7 +24,13 @@ def pod_url(pod: Native, port: int) -> str:
     return http_url(pod["ip"], port)
 
 
-def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions: Mapping[str, Revision]) -> Serving:
+def serving_of(
+    public_name: str,
+    model: Model,
+    objects: ModelObjects,
+    revisions: Mapping[str, Revision],
+    services: Mapping[str, Native],
+) -> Serving:
     pools, workers = {}, {}
     for role, pool in model.pools.by_role().items():
         groups = [revision[role] for revision in revisions.values() if role in revision]
@@ -48,14 +55,18 @@ def serving_of(public_name: str, model: Model, objects: ModelObjects, revisions:
     )
     namespaces = [names.dynamo_namespace(objects.base, name) for name in revisions if is_in_use(revisions[name])]
     versions = commits_in(revisions.get(objects.revision, {})) or {}
-    return Serving(namespaces, live, pools, workers, [public_name, *model.adapters], batch, versions=versions)
+    serving = Serving(namespaces, live, pools, workers, [public_name, *model.adapters], batch, versions=versions)
+    found = {part: services.get(name, {}).get("spec", {}).get("clusterIP") for part, name in objects.services.items()}
+    urls = {part: http_url(address, HTTP_PORT) for part, address in found.items() if address}
+    return replace(serving, frontend_service=urls.get(FRONTEND), batch_service=urls.get(BATCH))
 
 
-async def least_busy(group: Group, size: int, probes: Probes) -> list[Native]:
+async def least_busy(group: Group, size: int, outdated: list[Native], probes: Probes) -> list[Native]:
     """The pods to mark: a ReplicaSet removes pending and starting pods first, and then those of the lowest cost."""
     ready = group.ready()
     if not 0 < size < min(len(ready), group.replicas):
         return []
     running = await asyncio.gather(*(probes.running_requests(pod_url(pod, PORTS.system)) for pod in ready))
-    leaving = [ready[index] for _, index in sorted(zip(running, range(len(ready)), strict=True))[: len(ready) - size]]
+    order = sorted(range(len(ready)), key=lambda index: (ready[index] not in outdated, running[index]))
+    leaving = [ready[index] for index in order[: len(ready) - size]]
     return [pod for pod in leaving if DELETION_COST not in pod["annotations"]]

@@ -10,6 +10,8 @@ from orchestrator.pools import WorkerCounts
 from orchestrator.spec.kubernetes import Native
 
 GPUS, WANTED, COMMITS = "trimtab.dev/gpus", "trimtab.dev/wanted", "trimtab.dev/commits"
+# Of a pod: digests of what it must be restarted for, of its whole template and of its certificates; and its settings.
+RUNNING, WHOLE, TRUSTED, SETTINGS = (f"trimtab.dev/{name}" for name in ("running", "template", "trusted", "settings"))
 _KUBELET_DELAY_S = 15  # from the end of a pod's grace period until a live kubelet has removed it
 
 
@@ -41,6 +43,9 @@ class Group:
 
     def ready(self) -> list[Native]:
         return [pod for pod in self.staying() if condition(pod, "Ready")]
+
+    def outdated(self, running: str) -> list[Native]:
+        return [pod for pod in self.staying() if pod["annotations"].get(RUNNING) != running]
 
     def counts(self) -> WorkerCounts:
         staying = self.staying()

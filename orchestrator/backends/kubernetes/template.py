@@ -1,4 +1,4 @@
-"""What every pod gets: resources, placement, a security context, and last the user's own patch."""
+"""What every pod gets: resources, placement, a security context, and last the user's own patches."""
 
 import math
 from collections.abc import Mapping
@@ -26,6 +26,7 @@ class Workload:
     peers: Mapping[str, str] | None = None  # the labels of the pods to spread over nodes
     user: int = NON_ROOT_ID
     calls_api_server: bool = True
+    annotations: Mapping[str, str] = field(default_factory=dict)
 
 
 def pod_template(release: Release, workload: Workload, pod: Pod, spec: Spec) -> Native:
@@ -66,10 +67,12 @@ def pod_template(release: Release, workload: Workload, pod: Pod, spec: Spec) -> 
     body = without_empty(body) | {"enableServiceLinks": False}
     if not workload.calls_api_server:
         body["automountServiceAccountToken"] = False
-    metadata = without_empty({"annotations": pod.annotations, "labels": spec.common_labels})
-    template = merged({"metadata": metadata, "spec": body}, pod.patch)
-    if not isinstance(template.setdefault("metadata", {}).get("labels", {}), dict):
-        raise ValueError("labels must have the shape of a mapping")
+    metadata = without_empty({"annotations": {**pod.annotations, **workload.annotations}, "labels": spec.common_labels})
+    template = merged(merged({"metadata": metadata, "spec": body}, spec.kubernetes.pod.patch), pod.patch)
+    if not all(
+        isinstance(template.setdefault("metadata", {}).get(part, {}), dict) for part in ("labels", "annotations")
+    ):
+        raise ValueError("labels and annotations must have the shape of a mapping")
     return {"metadata": template["metadata"], "spec": _with_confined_containers(template["spec"], user)}
 
 

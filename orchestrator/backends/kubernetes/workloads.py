@@ -5,12 +5,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.backends.kubernetes.deadline import ATTEMPT, as_annotations, attempt_of, next_attempt
+from orchestrator.backends.kubernetes.in_place import pod_annotations
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
 from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
 from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
 from orchestrator.backends.kubernetes.problems import problems_of
-from orchestrator.backends.kubernetes.revisions import COMMITS, GPUS, WANTED, Revision, Running, is_in_use
-from orchestrator.backends.upgrade import STUCK, ReplicaPlan, RevisionState, next_step, retire, roll_back
+from orchestrator.backends.kubernetes.revisions import COMMITS, GPUS, RUNNING, WANTED, Revision, Running, is_in_use
+from orchestrator.backends.upgrade import (
+    STUCK,
+    ReplicaPlan,
+    RevisionState,
+    Step,
+    next_step,
+    replacing,
+    retire,
+    roll_back,
+)
 from orchestrator.pools import Role
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
@@ -53,12 +63,30 @@ class Workloads:
             attempt = next_attempt(attempt_of(newest), self.desired.digest, self.now_s, timeout_s, cause)
             if attempt.given_up_for:
                 step = roll_back(new, states, spec.kubernetes.frontend.replicas, self._free_gpus)
+        if not olds and self.may_shrink:
+            step = self._replacing_outdated(step, objects, newest, new)
         if step.is_stuck:
             self.problems[f"model {name}"] = f"{name}: {STUCK}"
         self._free_gpus = step.free_gpus
         self._add(objects.deployments, step.new, new, as_annotations(attempt))
         for old, plan, state in zip(olds, step.old, states, strict=True):
             self._add(self._bodies_of(old), plan if self.may_shrink else _unchanged(state), state)
+
+    def _replacing_outdated(self, step: Step, objects: ModelObjects, revision: Revision, state: RevisionState) -> Step:
+        sizes, free_gpus, is_stuck = dict(step.new.pools), step.free_gpus, False
+        for role, wanted in step.new.pools.items():
+            group, gpus = revision[role], state.gpus[role]
+            outdated = group.outdated(running := pod_annotations(objects.deployments[role])[RUNNING])
+            if not (outdated or group.replicas < (group.wanted or 0)):
+                continue
+            # Until its ReplicaSet has the new template, a successor would be outdated too.
+            seen = group.deployment
+            has_template = seen and not seen["spec"].get("paused") and pod_annotations(seen).get(RUNNING) == running
+            spare = max(free_gpus // gpus, 0) if free_gpus < math.inf else math.inf
+            size = replacing(group.counts(), wanted, state.minimums[role], len(outdated) if has_template else 0, spare)
+            sizes[role], is_stuck = wanted if size is None else size, is_stuck or size is None
+            free_gpus -= max(sizes[role] - group.replicas, 0) * gpus
+        return Step(ReplicaPlan(step.new.frontends, sizes), [], free_gpus, is_stuck)
 
     def keep(self, base: str) -> None:
         for revision in self.running[base].values():

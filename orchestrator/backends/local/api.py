@@ -11,12 +11,13 @@ import msgspec
 from aiohttp import web
 
 from orchestrator.backends.base import Backend, ObservedState
+from orchestrator.backends.key_text import KeyText
 from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
 from orchestrator.spec.model import Spec
 
-_Seen = tuple[str, dict[str, Serving], str | None, dict[str, str]]
+_Seen = tuple[str, dict[str, Serving], str | None, dict[str, str], dict[str, str], KeyText | None]
 _ARGUMENTS: dict[str, Any] = {"resize": list[tuple[PoolKey, PoolDecision]]}
 _ARGUMENTS |= dict.fromkeys(("look", "store", "remember", "recall", "announce"), dict)
 
@@ -28,8 +29,8 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
         arguments = msgspec.json.decode(await request.read(), type=_ARGUMENTS[name])
         try:
             if name == "look":
-                observed = await backend.look()
-                answer: object = (observed.spec.to_json(), observed.fleet, observed.stored, observed.problems)
+                seen = await backend.look()
+                answer: object = (seen.spec.to_json(), seen.fleet, seen.stored, seen.problems, seen.gateways, seen.keys)
             elif name == "resize":
                 await backend.resize(dict(arguments))
                 answer = None
@@ -62,8 +63,8 @@ class _Client:
         self._session, self._spec_of = session, lru_cache(1)(Spec.model_validate_json)
 
     async def look(self) -> ObservedState:
-        spec, fleet, stored, problems = msgspec.json.decode(await self._call("look", {}), type=_Seen)
-        return ObservedState(self._spec_of(spec), fleet, stored, problems)
+        spec, fleet, stored, problems, gateways, keys = msgspec.json.decode(await self._call("look", {}), type=_Seen)
+        return ObservedState(self._spec_of(spec), fleet, stored, problems, gateways=gateways, keys=keys)
 
     async def resize(self, decision: Decision) -> None:
         await self._call("resize", list(decision.items()))

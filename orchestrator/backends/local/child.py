@@ -37,7 +37,7 @@ class Program:
     argv: Sequence[str]
     environment: Mapping[str, str]
     is_ready: Callable[[], Awaitable[bool]]
-    drain_timeout_s: float
+    drain_timeout_s: Callable[[], float]
     answers: Callable[[], Awaitable[bool]] | None = None  # at all, if only with an error
 
 
@@ -140,7 +140,7 @@ class Child:
             if self._leaving.is_set():
                 # A worker that is still loading ignores SIGTERM for minutes, and has nothing to finish.
                 if pulse or await program.is_ready():
-                    await self._terminate(process, program.drain_timeout_s, pulse or _Pulse(program))
+                    await self._terminate(process, program.drain_timeout_s(), pulse or _Pulse(program))
                 return None
         finally:
             process_group.destroy(process.pid, shared_memory)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import aiohttp
 
+from orchestrator.backends import certificates
 from orchestrator.backends.local.api import expose
+from orchestrator.backends.local.event_broker import event_broker
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import reaper
 from orchestrator.backends.local.setup import Setup
@@ -21,9 +23,14 @@ async def supervise(setup: Setup) -> AsyncIterator[Supervisor]:
     """A supervisor that has yet to be started. Leaving the block drains; an error or a cancellation kills."""
     scratch = Path(tempfile.mkdtemp(prefix="trimtab-"))
     try:
-        with reaper(scratch) as watcher:
-            async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
-                programs = Programs(scratch, Probes(session))
+        certificates.write_into(scratch, certificates.issue())
+        tls = certificates.client_context(certificates.identity_in(scratch, certificates.CONTROLLER))
+        with reaper(scratch) as watcher, event_broker(scratch) as events:
+            async with (
+                aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls)) as session,
+                asyncio.TaskGroup() as tasks,
+            ):
+                programs = Programs(scratch, Probes(session), events)
                 supervisor = Supervisor(setup, programs, watcher, tasks)
                 async with expose(supervisor, programs.socket):
                     yield supervisor

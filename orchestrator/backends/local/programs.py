@@ -2,9 +2,10 @@
 
 import json
 import os
+import secrets
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 import orchestrator.worker
+from orchestrator.backends.certificates import FRONTEND, identity_in
 from orchestrator.backends.local.child import Program
 from orchestrator.backends.local.host import LOOPBACK
 from orchestrator.backends.local.setup import Options
@@ -20,7 +22,8 @@ from orchestrator.launch.command import WORKER_PACKAGE, Command, Site, dynamo_en
 from orchestrator.launch.worker import UNREGISTER_GRACE_S
 from orchestrator.spec.choices import EngineKind
 from orchestrator.worker.addresses import http_url, reachable
-from router.gateway import ENVOY_FLAGS, bootstrap
+from orchestrator.worker.cache_api import DEPLOYMENT_TOKEN
+from router.gateway import ENVOY_FLAGS, Identity, bootstrap
 
 _SOCKETS = ("supervisor", "xds", "records")
 _EXIT_S = 30  # what a drained process gets to shut its engine down
@@ -53,39 +56,50 @@ def _own_log_level() -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ.keys() & {"DYN_LOG"}}
 
 
+def _between_our_processes_alone(identity: Identity) -> dict[str, str]:
+    """Any user of the machine could otherwise send requests straight to a worker's port."""
+    paths = {"CERT": identity.certificate, "KEY": identity.key, "CA_CERT": identity.authority}
+    both_ends = {f"DYN_TCP_TLS_{end}{name}_PATH": path for name, path in paths.items() for end in ("", "CLIENT_")}
+    return both_ends | {DEPLOYMENT_TOKEN: secrets.token_urlsafe()}
+
+
 class Programs:
-    def __init__(self, scratch: Path, probes: Probes) -> None:
-        self.probes, self._scratch = probes, scratch
+    def __init__(self, scratch: Path, probes: Probes, events: Mapping[str, str]) -> None:
+        """Only this user can open `scratch`, which has the certificates."""
+        self.probes, self.scratch = probes, scratch
         self.socket, self._xds_socket, self.records_socket = (scratch / f"{name}.sock" for name in _SOCKETS)
-        self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery")}
+        self.frontend_identity = identity_in(scratch, FRONTEND)
+        self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery"), **events}
+        self.discovery |= _between_our_processes_alone(self.frontend_identity)
         copy_worker_package(scratch)
 
     def gateway(self, envoy: Path, url: str) -> Program:
         xds, records = ({"pipe": {"path": str(socket)}} for socket in (self._xds_socket, self.records_socket))
-        config = json.dumps(bootstrap(xds, None, None, records))
-        argv = [str(envoy), *ENVOY_FLAGS, "--config-yaml", config]
-        answers = partial(self.probes.answers, url, "/health")
-        return Program(argv, os.environ, partial(self.probes.healthy, url), _EXIT_S, answers)
+        argv = [str(envoy), *ENVOY_FLAGS, "--config-yaml", json.dumps(bootstrap(xds, None, None, records))]
+        is_ready, answers = partial(self.probes.healthy, url, "/live"), partial(self.probes.answers, url)
+        return Program(argv, os.environ, is_ready, lambda: _EXIT_S, answers)
 
-    def controller(self, options: Options, *, has_gateway: bool) -> Program:
-        control, file = options.control, self._scratch / "controller.json"
-        settings = {"socket": self.socket, "records": self.records_socket, **asdict(control)}
-        settings["gateway"] = has_gateway and {"xds": self._xds_socket, "host": options.host, "port": options.port}
-        file.write_text(json.dumps(settings, default=str))
+    def controller(self, options: Options) -> Program:
+        control, file = options.control, self.scratch / "controller.json"
+        settings = {"socket": self.socket, "records": self.records_socket, "certificates": self.scratch}
+        gateway = {"xds": self._xds_socket, "host": options.host, "port": options.port}
+        file.write_text(json.dumps({**settings, **asdict(control), "gateway": gateway}, default=str))
         argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(file)]
         environment = os.environ | dynamo_environment(LOOPBACK, self.discovery) | _own_log_level()
         listens = partial(self.probes.listens, reachable(control.host), control.metrics_port)
         answers = partial(self.probes.answers, http_url(control.host, control.metrics_port))
-        return Program(argv, environment, listens, _EXIT_S, answers)
+        return Program(argv, environment, listens, lambda: _EXIT_S, answers)
 
-    def in_engine(self, python: Path, site: Site, command: Command, url: str, devices: Sequence[str] = ()) -> Program:
+    def in_engine(
+        self, python: Path, site: Callable[[], Site], command: Command, url: str, devices: Sequence[str] = ()
+    ) -> Program:
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
-        is_cpu = site.model.engine.kind is EngineKind.CPU  # whose compile cache would otherwise be in TMPDIR
+        is_cpu = site().model.engine.kind is EngineKind.CPU  # whose compile cache would otherwise be in TMPDIR
         kept = {"TORCHINDUCTOR_CACHE_DIR": str(user_cache_path("trimtab") / "inductor")} if is_cpu else {}
         return Program(
             [str(python), "-P", *command.arguments],
-            engine_environment(python, self._scratch, {**kept, **command.environment, **visible}),
+            engine_environment(python, self.scratch, {**kept, **command.environment, **visible}),
             partial(self.probes.healthy, url),
-            UNREGISTER_GRACE_S + site.model.engine.drain_timeout + _EXIT_S,
+            lambda: UNREGISTER_GRACE_S + site().model.engine.drain_timeout + _EXIT_S,
             partial(self.probes.answers, url),
         )

@@ -10,12 +10,11 @@ from typing import Any, NoReturn
 from orchestrator.backends.local.revision import Blueprint
 from orchestrator.backends.local.setup import ReadySpec, make_ready
 from orchestrator.backends.local.supervisor import Supervisor
-from orchestrator.errors import InputError, TrimtabError
+from orchestrator.errors import TrimtabError
 from orchestrator.spec.load import CheckedSpec
 
 _POLL_S = 0.5
 _KEYS_SHOWN = 10
-_NEEDS_GATEWAY = "which takes the gateway if no request is to fail. Restart `up`, and add `gateway: {}` for next time"
 Version = tuple[int, ...] | None
 
 
@@ -53,27 +52,15 @@ async def follow_spec(file: Path, loaded: Version, load: Callable[[], CheckedSpe
 
 
 def _effects(supervisor: Supervisor, ready: ReadySpec) -> Iterator[str]:
-    """Raises for a change that cannot be made while serving."""
-    old, new = supervisor.spec, ready.spec
-    if bool(old.gateway) != bool(new.gateway):
-        raise InputError(
-            f"it {'needs a' if new.gateway else 'has no'} gateway, which holds the API's port. Restart `up`"
-        )
-    effects = [f"{name} is drained and removed" for name in old.models if name not in new.models]
-    for name in new.models:
+    yield from (f"{name} is drained and removed" for name in supervisor.spec.models if name not in ready.spec.models)
+    for name in ready.spec.models:
         blueprint, running = Blueprint.of(ready, name, supervisor.programs), supervisor.models.get(name)
         if not (running and running.newest):
-            effects.append(f"{name} is started")
+            yield f"{name} is started"
         elif (was := running.newest.blueprint).workers() != blueprint.workers():
-            effects.append(f"{name} gets new workers, and the old ones serve until those do")
-        # The rest of a frontend's settings are its histograms' edges, which only sharpen an estimate.
-        elif was.frontend() != blueprint.frontend() and (
-            new.gateway or was.frontend().arguments != blueprint.frontend().arguments
-        ):
-            effects.append(f"{name} gets a new frontend")
-    if effects and not new.gateway:
-        raise InputError(f"it replaces processes, {_NEEDS_GATEWAY}")
-    yield from effects
+            yield f"{name} gets new workers, and the old ones serve until those do"
+        elif was.frontend() != blueprint.frontend():
+            yield f"{name} gets a new frontend"
 
 
 def _changed_keys(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import asyncio
 import itertools
+import json
 import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,15 +20,13 @@ from orchestrator.backends.local.setup import ReadySpec, Setup
 from orchestrator.backends.upgrade import ReplicaPlan, RevisionState
 from orchestrator.launch.command import Command, Site
 from orchestrator.launch.frontend import frontend_command
-from orchestrator.launch.ports import WorkerPorts
+from orchestrator.launch.identity import Values, live_settings, revision_values, without_live_settings
 from orchestrator.launch.worker import worker_command
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.spec.shape import ModelShape
-from orchestrator.worker.addresses import http_url
 
 LIVE, BATCH = "frontend", "batch-frontend"
 _LEAVE_GATEWAY_S = 3  # for the controller to tell Envoy, before a frontend closes its port
-_ANY_PORTS = WorkerPorts(*range(len(fields(WorkerPorts))))
 
 
 @dataclass(frozen=True)
@@ -47,21 +46,24 @@ class Blueprint:
     shape: ModelShape | None
     needs: Mapping[Role, Needs]
     versions: dict[str, str]
+    values: Values  # that make a revision
 
     @classmethod
     def of(cls, ready: ReadySpec, name: str, programs: Programs) -> "Blueprint":
         spec, model, records = ready.spec, ready.spec.models[name], str(programs.records_socket)
         path = str(ready.folders[name])
         site = Site(name, model, "", path, LOOPBACK, programs.discovery, spec.gateway, spec.tracing, records)
+        site = replace(site, sockets=f"{programs.scratch}/")
         needs = {role: worker_needs(ready.checked, PoolKey(name, role)) for role in model.pools.by_role()}
-        return cls(site, ready.pythons[model.engine.kind], ready.checked.shapes[name], needs, ready.versions[name])
+        python, shape = ready.pythons[model.engine.kind], ready.checked.shapes[name]
+        return cls(site, python, shape, needs, ready.versions[name], revision_values(spec, name))
 
     def workers(self) -> object:
         """Equal for two blueprints whose workers can stand in for each other."""
-        return self.python, self.needs, [worker_command(self.site, role, _ANY_PORTS, self.shape) for role in self.needs]
+        return self.python, self.needs, self.site.model_path, self.values
 
     def frontend(self) -> Command:
-        return frontend_command(self.site, "", 0)
+        return frontend_command(replace(self.site, model=without_live_settings(self.site.model)), "", 0)
 
 
 class Frontend(Child):
@@ -86,7 +88,13 @@ class Revision:
 
     @property
     def site(self) -> Site:
-        return replace(self.blueprint.site, namespace=self.namespace)
+        settings = self._machine.programs.scratch / f"{self.namespace}.json"
+        return replace(self.blueprint.site, namespace=self.namespace, settings=str(settings))
+
+    def adopt(self, blueprint: Blueprint) -> None:
+        """One that asks for the same workers, which take up its live settings."""
+        self.blueprint = blueprint
+        Path(str(self.site.settings)).write_text(json.dumps(live_settings(blueprint.site.model)))
 
     def workers(self) -> list[WorkerProcess]:
         return [worker for pool in self.pools.values() for worker in pool.workers]
@@ -121,10 +129,10 @@ class Revision:
             await pool.resize(plan.pools[role])
 
     def _keep_frontend(self, kind: str, is_wanted: bool) -> None:
-        """One that is out of date leaves once its successor serves. Without a gateway, there is no way to hand over."""
+        """One that is out of date leaves once its successor serves."""
         command, found = self.blueprint.frontend(), [one for one in self.frontends if one.kind == kind]
         staying = [one for one in found if not one.dismissed_s and is_wanted]
-        current = [one for one in staying if one.command == command or not self._machine.setup.envoy]
+        current = [one for one in staying if one.command == command]
         if is_wanted and not current:
             self._start_frontend(kind, command)
         elif any(one.has_served for one in current):
@@ -135,12 +143,13 @@ class Revision:
                 one.drain()
 
     def _start_frontend(self, kind: str, command: Command) -> None:
-        setup, programs, site, claims = self._machine.setup, self._machine.programs, self.site, ExitStack()
-        host, port = (LOOPBACK, claim_free_port(claims)) if setup.envoy else (setup.options.host, setup.options.port)
+        programs, site, claims = self._machine.programs, self.site, ExitStack()
+        port = claim_free_port(claims)
         names = (f"{self._prefix}{kind}{f'-{slot}' if slot else ''}" for slot in itertools.count())
         surroundings = self._machine.surroundings
-        frontend = Frontend(surroundings.free_name(names), surroundings, kind, command, http_url(host, port))
-        program = programs.in_engine(self.blueprint.python, site, frontend_command(site, host, port), frontend.url)
+        frontend = Frontend(surroundings.free_name(names), surroundings, kind, command, f"https://{LOOPBACK}:{port}")
+        placed = frontend_command(site, LOOPBACK, port, tls=programs.frontend_identity)
+        program = programs.in_engine(self.blueprint.python, lambda: self.site, placed, frontend.url)
 
         async def is_ready() -> bool:
             """A frontend is healthy before it has found the workers."""
@@ -164,4 +173,4 @@ class Revision:
     def _worker(self, role: Role, worker: WorkerProcess, devices: list[str]) -> Program:
         assert worker.ports
         command = worker_command(self.site, role, worker.ports, self.blueprint.shape)
-        return self._machine.programs.in_engine(self.blueprint.python, self.site, command, worker.url, devices)
+        return self._machine.programs.in_engine(self.blueprint.python, lambda: self.site, command, worker.url, devices)

@@ -23,7 +23,7 @@ class Revisions:
         if not self.newest:
             self.all.append(Revision(blueprint, next(self._namespaces), self._prefix, self._machine))
             self.newest = self.all[-1]
-        self.newest.blueprint = blueprint
+        self.newest.adopt(blueprint)
         pools = blueprint.site.model.pools.by_role()
         self._wanted = {role: self._wanted.get(role, pool.initial_size) for role, pool in pools.items()}
 
@@ -39,8 +39,10 @@ class Revisions:
         workers = {role: [worker for pool in pools for worker in pool.ready()] for role, pools in groups.items()}
         live, batch = ([url for one in self.all for url in one.urls(kind)] for kind in (LIVE, BATCH))
         namespaces, names = [one.namespace for one in self.all], self.newest.site.served_names
+        blueprint = self.newest.blueprint
+        context = blueprint.shape.context_tokens if blueprint.shape else None
         return Serving(
-            namespaces, live, counts, workers, names, batch, self.first_startup_s, self.newest.blueprint.versions
+            namespaces, live, counts, workers, names, batch, self.first_startup_s, blueprint.versions, context
         )
 
     def problem(self) -> str | None:

@@ -55,7 +55,7 @@ class Setup:
     first: ReadySpec
     host: Host
     options: Options  # with its ports
-    envoy: Path | None
+    envoy: Path
     logs: Path
     say: Callable[[str], None]
 
@@ -73,7 +73,7 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
         )
         host = Host([], available_memory())
         first = make_ready(checked, host, options, say)
-        envoy = envoy_program(say) if first.spec.gateway else None
+        envoy = envoy_program(say)
         yield Setup(first, host, replace(options, port=port, control=control), envoy, _log_folder(options.logs), say)
 
 

@@ -11,6 +11,7 @@ from dataclasses import asdict
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.local.child import Child, State, Surroundings
+from orchestrator.backends.local.key_file import KeyFile
 from orchestrator.backends.local.memory import Memory
 from orchestrator.backends.local.pool import WorkerProcess
 from orchestrator.backends.local.programs import Programs
@@ -21,7 +22,7 @@ from orchestrator.backends.local.setup import ReadySpec, Setup
 from orchestrator.pools import PoolKey, WorkerCounts
 from orchestrator.scaling.decision import Decision
 from orchestrator.timeline import EventRecorder
-from orchestrator.worker.addresses import http_url
+from orchestrator.worker.addresses import http_url, reachable
 
 _POLL_S = 0.1
 
@@ -36,7 +37,7 @@ class Supervisor:
         )
         self._machine = Machine(setup, programs, surroundings, tasks)
         self._controller = Child("controller", surroundings)
-        self._gateways = [Child("gateway", surroundings)] if setup.envoy else []
+        self._gateway, self._keys = Child("gateway", surroundings), KeyFile()
         self.recorder = EventRecorder({key: pool.initial_size for key, pool in self.spec.pools()})  # monotonic clock
         self._stopping = False
         self._stored: str | None = None
@@ -47,6 +48,7 @@ class Supervisor:
     def adopt(self, ready: ReadySpec) -> None:
         """The processes follow at the controller's next tick."""
         self.spec = ready.spec
+        self._keys.follow(self.spec.gateway.keys_file)
         for name in self.models.keys() - self.spec.models.keys():
             self.models[name].newest = None
         for name in self.spec.models:
@@ -59,6 +61,10 @@ class Supervisor:
     @property
     def url(self) -> str:
         return http_url(self.setup.options.host, self.setup.options.port)
+
+    @property
+    def _own_url(self) -> str:
+        return http_url(reachable(self.setup.options.host), self.setup.options.port)
 
     def workers(self) -> list[WorkerProcess]:
         return [worker for model in self.models.values() for revision in model.all for worker in revision.workers()]
@@ -78,13 +84,9 @@ class Supervisor:
         for model in self.models.values():
             model.first_startup_s = max((worker.since_s - began_s for worker in model.all[0].workers()), default=None)
         self.recorder.begin(time.monotonic())
-        tasks.create_task(
-            self._controller.run(self.programs.controller(self.setup.options, has_gateway=bool(self._gateways)))
-        )
-        for gateway in self._gateways:
-            assert self.setup.envoy
-            tasks.create_task(gateway.run(self.programs.gateway(self.setup.envoy, self.url)))
-        await _until(lambda: all(child.state is State.READY for child in [self._controller, *self._gateways]))
+        tasks.create_task(self._controller.run(self.programs.controller(self.setup.options)))
+        tasks.create_task(self._gateway.run(self.programs.gateway(self.setup.envoy, self._own_url)))
+        await _until(lambda: self._controller.state is self._gateway.state is State.READY)
         self._machine.surroundings.serving.set()
 
     async def stop(self) -> None:
@@ -92,15 +94,18 @@ class Supervisor:
         self._stopping = True
         await _drain(self._frontends())
         await _drain(self.workers())
-        await _drain([*self._gateways, self._controller])
+        await _drain([self._gateway, self._controller])
 
     async def look(self) -> ObservedState:
         fleet = {name: self.models[name].serving() for name in self.spec.models}
-        problems = {"spec": self.spec_problem} if self.spec_problem else {}
+        self._keys.follow(self.spec.gateway.keys_file)
+        found = {"spec": self.spec_problem, "keys": self._keys.problem}
+        problems = {about: problem for about, problem in found.items() if problem}
         for name in fleet:
             if problem := self.models[name].problem():
                 problems[f"upgrade of {name}"] = f"The old pools of {name} go on serving: {problem}"
-        return ObservedState(self.spec, fleet, self._stored, problems)
+        gateways = {self._gateway.name: self._own_url} if self._gateway.state is State.READY else {}
+        return ObservedState(self.spec, fleet, self._stored, problems, gateways=gateways, keys=self._keys.text)
 
     async def resize(self, decision: Decision) -> None:
         self.recorder.counted(time.monotonic(), {key: counts.ready for key, counts in self.counts().items()})
@@ -131,7 +136,7 @@ class Supervisor:
         return [one for model in self.models.values() for revision in model.all for one in revision.frontends]
 
     def _children(self) -> list[Child]:
-        return [self._controller, *self._gateways, *self._frontends(), *self.workers()]
+        return [self._controller, self._gateway, *self._frontends(), *self.workers()]
 
     def _free_name(self, names: Iterable[str]) -> str:
         taken = {child.name for child in self._children()}

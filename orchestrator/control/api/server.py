@@ -1,7 +1,6 @@
 """Serves the control API, with the standard health and reflection services."""
 
 import hmac
-import ipaddress
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -12,10 +11,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from orchestrator.backends.certificates import AUTHORITY, CONTROLLER, Certificates
 from orchestrator.control.api import control_pb2, control_pb2_grpc
 from orchestrator.errors import InputError
-from orchestrator.spec.gateway import Gateway
-from orchestrator.worker.addresses import host_port
+from orchestrator.worker.addresses import host_port, is_loopback
 
 _SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
 
@@ -26,13 +25,10 @@ class Listener:
     port: int
     token: str | None = None
     tls: Path | None = None  # a folder with tls.crt and tls.key
+    inner: tuple[int, Any] | None = None  # a second port with its credentials, for the deployment's own pods
 
     def check(self) -> None:
-        try:
-            is_loopback = self.host == "localhost" or ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            is_loopback = False
-        if not is_loopback and not self.token:
+        if not is_loopback(self.host) and not self.token:
             raise InputError(f"On {self.host} the control API needs a token; set TRIMTAB_TOKEN")
         self.credentials()
 
@@ -47,13 +43,15 @@ class Listener:
             raise InputError(f"{error.filename}: {error.strerror}") from None
 
 
-@dataclass(frozen=True)
-class GatewayPlace:
-    discovery: str  # the address at which Envoy asks the controller
-    token: str | None
-    host: str  # on which Envoy listens
-    port: int
-    keys: Callable[[Gateway], Path | None]
+def own_credentials(current: Callable[[], Certificates], *, checks_clients: bool) -> Any:
+    """With the deployment's own certificates, as they are at each new connection."""
+
+    def configuration() -> Any:
+        files = {name: text.encode() for name, text in current().items()}
+        own = (files[f"{CONTROLLER}.key"], files[f"{CONTROLLER}.crt"])
+        return grpc.ssl_server_certificate_configuration([own], files[AUTHORITY])
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), configuration, checks_clients)
 
 
 class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
@@ -86,6 +84,8 @@ async def serve_api(service: object, listener: Listener) -> AsyncIterator[None]:
         server.add_secure_port(address, listener.credentials())
     else:
         server.add_insecure_port(address)
+    if listener.inner:
+        server.add_secure_port(host_port(listener.host, listener.inner[0]), listener.inner[1])
     await server.start()
     try:
         yield

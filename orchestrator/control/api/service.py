@@ -18,7 +18,9 @@ from orchestrator.control.rollout.shares import abort, start
 from orchestrator.control.status import status_of
 from orchestrator.control.verify.checks import findings
 from orchestrator.control.verify.evidence import gather_evidence
+from orchestrator.control.verify.front_door import through_the_gateways
 from orchestrator.errors import InputError, TrimtabError
+from orchestrator.gateway.feed import GatewayFeed
 from orchestrator.pools import Role, Worker
 from orchestrator.scaling.observation import Step
 from orchestrator.signals.cache_hits import cache_hit_shares
@@ -32,8 +34,8 @@ _PURGE_TIMEOUT = aiohttp.ClientTimeout(total=600)
 
 
 class ControlService:
-    def __init__(self, controller: Controller, session: aiohttp.ClientSession) -> None:
-        self._controller, self._session = controller, session
+    def __init__(self, controller: Controller, session: aiohttp.ClientSession, feed: GatewayFeed | None = None) -> None:
+        self._controller, self._session, self._feed = controller, session, feed
 
     async def GetStatus(self, request: messages.StatusRequest, _: Any) -> messages.Status:
         status, observed = status_of(self._controller), self._controller.observed
@@ -114,10 +116,15 @@ class ControlService:
         if not (names := [name for name in observed.fleet if request.model in ("", name)]):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"--model: name one of {', '.join(observed.fleet)}")
 
+        assert self._feed
+        at_the_door = await through_the_gateways(self._controller, self._feed, self._session, names)
+        observed = self._controller.observed or observed  # in which an idle model has woken
+
         async def checks_of(name: str) -> list[messages.Check]:
             model, serving = observed.spec.models[name], observed.fleet[name]
             seen = await gather_evidence(self._session, model, serving) if serving.frontends else None
-            return [messages.Check(model=name, name=check, **finding._asdict()) for check, finding in findings(seen)]
+            found = [*findings(seen), ("gateway", at_the_door[name])]
+            return [messages.Check(model=name, name=check, **finding._asdict()) for check, finding in found]
 
         return messages.Verified(
             checks=[check for checks in await asyncio.gather(*map(checks_of, names)) for check in checks]

@@ -29,7 +29,6 @@ def vision_of(model: Path, settings: dict[str, Any]) -> Vision | None:
     if "vision_config" not in config:
         return None
     arguments = ["--enable-multimodal", f"--limit-mm-per-prompt={json.dumps({'image': settings['max_images']})}"]
-    arguments.append(f"--scheduler-cls={__package__}.scheduler.InstrumentedScheduler")
     if settings["is_small"]:
         arguments.append("--skip-mm-profiling")
     if family and family.unsplit and not settings["splits_images"]:

@@ -92,7 +92,8 @@ class PodProcess(threading.Thread):
         before_stop = self.container.get("lifecycle", {}).get("preStop", {})
         self.node.stopping.wait(before_stop.get("sleep", {}).get("seconds", 0))
         if "exec" in before_stop and not self.node.stopping.is_set():
-            subprocess.run(before_stop["exec"]["command"], capture_output=True)
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(before_stop["exec"]["command"], capture_output=True, timeout=grace_s)
         self.send(signal.SIGTERM)
         deadline_s = time.monotonic() + grace_s
         while self.process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
@@ -170,7 +171,10 @@ class PodProcess(threading.Thread):
         }
         for mount in self.container.get("volumeMounts", ()):
             if mount["name"] in secrets:
-                self._write(mount["mountPath"], self._secret(secrets[mount["name"]]["secretName"]))
+                source = secrets[mount["name"]]
+                files = self._secret(source["secretName"])
+                chosen = {item["path"]: files[item["key"]] for item in source.get("items", ())}
+                self._write(mount["mountPath"], chosen or files)
 
     def _write(self, mount_path, files):
         folder = self.folder / mount_path.lstrip("/")

@@ -13,6 +13,7 @@ from tests.support.waiting import wait_for
 
 COLLECTIONS = {
     "deployments": "/apis/apps/v1",
+    "replicasets": "/apis/apps/v1",
     "poddisruptionbudgets": "/apis/policy/v1",
     "leases": "/apis/coordination.k8s.io/v1",
 }
@@ -75,9 +76,31 @@ class Release:
         return self.wait_for(attempt, 180)
 
     def command(self, *arguments, token=None):
-        secret = self.api.get(f"/api/v1/namespaces/default/secrets/{self.name}-token").json()
-        token = token or base64.b64decode(secret["data"]["token"]).decode()
+        token = token or self.secret("token")["token"].decode()
         return trimtab(*arguments, env={"TRIMTAB_CONTROLLER": self.address("controller"), "TRIMTAB_TOKEN": token})
+
+    def record_of(self, answer):
+        run = self.wait_for(
+            lambda: (run := self.command("requests", answer.headers["x-request-id"], "--json")).returncode == 0 and run
+        )
+        return json.loads(run.stdout)["requests"][0]
+
+    def secret(self, suffix):
+        data = self.api.get(f"/api/v1/namespaces/default/secrets/{self.name}-{suffix}").json().get("data", {})
+        return {name: base64.b64decode(value) for name, value in data.items()}
+
+    def phase(self):
+        return self.api.get(f"/api/v1/namespaces/default/configmaps/{self.name}-state").json()["data"]["phase"]
+
+    def delete_pods(self, component):
+        """Returns their names."""
+        names = {pod["metadata"]["name"] for pod in self.items("pods", component=component)}
+        for name in names:
+            self.api.delete(f"/api/v1/namespaces/default/pods/{name}")
+        return names
+
+    def wait_until_gone(self, names, timeout_s=120):
+        self.wait_for(lambda: not names & {pod["metadata"]["name"] for pod in self.items("pods")}, timeout_s)
 
     def status(self):
         return json.loads(self.wait_for(lambda: self.command("status", "--json").stdout))

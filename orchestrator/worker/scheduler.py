@@ -1,8 +1,12 @@
-"""Dynamo's scheduler, for a vision model. vLLM imports this module by name. The parts that it changes are private."""
+"""Dynamo's scheduler, which times each step. vLLM imports this module by name. The changed parts are private."""
 
 from typing import Any
 
 from dynamo.vllm import instrumented_scheduler
+
+_publisher = instrumented_scheduler._FpmPublisherThread
+# Left alone, it publishes the timings on every network interface.
+instrumented_scheduler._FpmPublisherThread = lambda at, **options: _publisher(at.replace("*", "127.0.0.1"), **options)
 
 
 class InstrumentedScheduler(instrumented_scheduler.InstrumentedScheduler):  # type: ignore[misc]

@@ -2,7 +2,7 @@ import asyncio
 
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 
-from orchestrator.control import xds
+from orchestrator.gateway import xds
 from router import gateway
 
 

@@ -6,12 +6,14 @@ import importlib
 import json
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import grpc
 from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.json_format import ParseDict
 
+from orchestrator.backends.certificates import GATEWAY
 from router.gateway import Config
 
 # In the order in which Envoy must learn of changes, so that no route names a cluster that it lacks.
@@ -39,6 +41,8 @@ for _module in (
     "extensions.access_loggers.fluentd.v3.fluentd",
     "extensions.request_id.uuid.v3.uuid",
     "extensions.retry.host.previous_hosts.v3.previous_hosts",
+    "extensions.retry.priority.previous_priorities.v3.previous_priorities_config",
+    "extensions.transport_sockets.tls.v3.tls",
     "extensions.upstreams.http.v3.http_protocol_options",
     "config.trace.v3.opentelemetry",
     *(f"extensions.filters.http.{name}" for name in _HTTP_FILTERS),
@@ -46,17 +50,36 @@ for _module in (
     importlib.import_module(f"envoy.{_module}_pb2")  # protobuf finds a type by name only once it is imported
 
 
+class Link(NamedTuple):
+    accepted: tuple[str, ...]  # the version of each type that the gateway runs
+    is_current: bool
+
+
+@dataclass(eq=False)
+class _Stream:
+    node: str = ""
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    accepted: dict[str, str] = field(default_factory=dict)  # by type
+    refused: set[str] = field(default_factory=set)
+
+
 class Discovery:
-    def __init__(self) -> None:
-        self._refused: set[tuple[asyncio.Event, str]] = set()  # by which stream, and what type
+    def __init__(self, *, checks_peers: bool = False) -> None:
+        self._checks_peers = checks_peers
         self._responses: dict[str, Any] = {}
-        self._streams: set[asyncio.Event] = set()
+        self._streams: list[_Stream] = []
 
     @property
     def refusal(self) -> str | None:
         """Lasts until a version of that type is accepted. Envoy's own text may quote the keys, and is left out."""
-        kinds = [kind.rpartition(".")[2] for kind in _TYPES if any(kind == one for _, one in self._refused)]
+        kinds = [kind.rpartition(".")[2] for kind in _TYPES if any(kind in one.refused for one in self._streams)]
         return f"Envoy refused its {' and '.join(kinds)}; its own log says why" if kinds else None
+
+    def link_of(self, node: str) -> Link | None:
+        if not (stream := next((one for one in reversed(self._streams) if one.node == node), None)):
+            return None
+        accepted = tuple(stream.accepted.get(kind, "") for kind in self._responses)
+        return Link(accepted, accepted == tuple(response.version_info for response in self._responses.values()))
 
     def publish(self, resources: Mapping[str, Sequence[Config]]) -> None:
         for kind, configs in resources.items():
@@ -65,48 +88,48 @@ class Discovery:
                 fields = {"type_url": kind, "version_info": version, "nonce": version}
                 typed = [{"@type": kind, **config} for config in configs]
                 self._responses[kind] = ParseDict(fields | {"resources": typed}, discovery_pb2.DiscoveryResponse())
-                for wake in self._streams:
-                    wake.set()
+                for stream in self._streams:
+                    stream.wake.set()
 
     def hang_up(self) -> None:
         """Envoy keeps its configuration, and connects anew."""
-        streams, self._streams = self._streams, set()
-        for wake in streams:
-            wake.set()
+        streams, self._streams = self._streams, []
+        for stream in streams:
+            stream.wake.set()
 
-    async def StreamAggregatedResources(self, requests: AsyncIterator[Any], _: Any) -> AsyncIterator[Any]:
-        wake = asyncio.Event()
+    async def StreamAggregatedResources(self, requests: AsyncIterator[Any], context: Any) -> AsyncIterator[Any]:
+        if self._checks_peers and context.auth_context().get("x509_common_name") != [GATEWAY.encode()]:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only a gateway may have the keys")
+        stream = _Stream()
         wanted: dict[str, set[str]] = {}
         sent: dict[str, str] = {}
 
         async def listen() -> None:
             async for request in requests:
+                stream.node = stream.node or request.node.id
+                stream.accepted[request.type_url] = request.version_info
                 if request.error_detail.code:
-                    self._refused.add((wake, request.type_url))
+                    stream.refused.add(request.type_url)
                     logging.warning(self.refusal)
                 elif request.response_nonce and request.version_info == request.response_nonce:
-                    self._refused.discard((wake, request.type_url))
+                    stream.refused.discard(request.type_url)
                 if wanted.get(request.type_url) != set(request.resource_names):
                     wanted[request.type_url] = set(request.resource_names)
                     sent.pop(request.type_url, None)
-                    wake.set()
+                    stream.wake.set()
 
         listening = asyncio.create_task(listen())
-        self._streams.add(wake)
+        self._streams.append(stream)
         try:
-            while await wake.wait() and wake in self._streams:
-                wake.clear()
+            while await stream.wake.wait() and stream in self._streams:
+                stream.wake.clear()
                 for kind in _TYPES:
-                    if (
-                        kind in wanted
-                        and (response := self._responses.get(kind))
-                        and sent.get(kind) != response.version_info
-                    ):
+                    response = self._responses.get(kind)
+                    if kind in wanted and response and sent.get(kind) != response.version_info:
                         sent[kind] = response.version_info
                         yield response
         finally:
-            self._streams.discard(wake)
-            self._refused -= {(wake, kind) for kind in _TYPES}
+            self._streams = [one for one in self._streams if one is not stream]
             listening.cancel()
 
     async def DeltaAggregatedResources(self, _: Any, context: Any) -> None:

@@ -1,4 +1,4 @@
-"""`helm upgrade` from the first release's chart and images, which are built from the repository's history."""
+"""`helm upgrade` from earlier releases' charts and images, which are built from the repository's history."""
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -14,20 +14,53 @@ from tests.support.load import errors, load
 from tests.support.specs import linear_profile, model_section, shouting_tokenizer
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
-FIRST_RELEASE = "7661e17"
 
 
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("first-release")
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], capture_output=True)
+def built_from(commit, name, folder):
+    """Its chart, and its images by their names."""
+    archive = subprocess.run(["git", "archive", commit], capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout lacks the repository's history")
     subprocess.run(["tar", "--extract", f"--directory={folder}"], input=archive.stdout, check=True)
     pins = [pin for pin in Path("constraints.txt").read_text().split() if not pin.startswith("kubernetes=")]
     (folder / "pins.txt").write_text("\n".join(pins))
     constraints = {"controller": folder / "pins.txt", "worker": constraints_of("mock")}
-    return folder / "helm/trimtab", build_images(folder / "images", folder, "first", constraints)
+    has_its_own = (folder / "constraints.txt").exists()
+    return folder / "helm/trimtab", build_images(folder / "images", folder, name, None if has_its_own else constraints)
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    return built_from("7661e17", "first", tmp_path_factory.mktemp("first-release"))
+
+
+@pytest.fixture(scope="module")
+def second_release(tmp_path_factory):
+    return built_from("85fb62e", "second", tmp_path_factory.mktemp("second-release"))
+
+
+@pytest.mark.usefixtures("first_release")  # which cannot be built once the cluster's network is entered
+@pytest.mark.parametrize("name", ["bare", "keyed"])
+def test_the_second_release_loses_no_request_with_keys_or_without_a_gateway(second_release, node, monkeypatch, name):
+    chart, images = second_release
+    node.images, one, release = node.images | images, {"replicas": 1}, Release(node, name)
+    values = {"models": {"m": model_section(engine={"kind": "mock"}, pools={"aggregated": {"max": 1}})}}
+    if name == "keyed":
+        node.plane.kubectl("create", "secret", "generic", "keys", "--from-literal=web=web-key-1234")
+        values["gateway"] = one | {"keysSecret": "keys"}
+    monkeypatch.setenv("OPENAI_API_KEY", "web-key-1234")
+    old = {"workerImage": "second-worker:1", "controller": one | {"image": "second-controller:1"}, "frontend": one}
+    release.install(values | {"kubernetes": old}, chart=chart)
+    service = "gateway" if name == "keyed" else "m"
+    release.wait_until_answered(service, headers={"x-api-key": "web-key-1234"})
+    before = {pod["metadata"]["name"] for pod in release.items("pods")}
+    # That release's frontends can lose a request that comes over a kept connection just as they leave.
+    with load(release.url(service), 4, 100, 50, keeps_connections=name == "keyed") as outcomes:
+        release.install(values | {"kubernetes": {"controller": one, "frontend": one}}, "--wait")
+        release.wait_until_gone(before)
+    assert not errors(outcomes) and not release.status()["problems"]
+    assert release.record_of(release.wait_until_answered("m", headers={"x-api-key": "web-key-1234"}))["model"] == "m"
+    assert node.plane.helm("uninstall", name).returncode == 0
 
 
 def test_no_request_fails_and_sizes_pins_and_rollouts_are_kept(first_release, node, tmp_path):
@@ -70,13 +103,11 @@ def test_no_request_fails_and_sizes_pins_and_rollouts_are_kept(first_release, no
     with ThreadPoolExecutor() as threads, load(url, 2, 100, 50) as outcomes:
         stream = threads.submit(ask, url, "hello", 4000, into=answer)
         release.wait_for(lambda: answer.text)
-        release.install(values, "--wait")
+        release.install(values | {"kubernetes": values["kubernetes"] | {"waitFor": "accepted"}}, "--wait")
         assert not stream.done()
         release.wait_until_serving()
         release.wait_for(lambda: not first_pods(), 240)
         assert stream.result().usage["completion_tokens"] == 4000
     assert not errors(outcomes) and not release.streams_moved()
     assert kept() == before
-    release.wait_for(
-        lambda: not release.status()["problems"]
-    )  # the old gateway refuses the new listener until it leaves
+    release.wait_for(lambda: not release.status()["problems"])

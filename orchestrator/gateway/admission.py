@@ -6,7 +6,7 @@ import grpc
 from envoy.service.auth.v3 import external_auth_pb2
 from google.protobuf.json_format import ParseDict
 
-from orchestrator.control.waking import Waker
+from orchestrator.gateway.waking import Waker
 
 _RETRY_AFTER_S = 30
 

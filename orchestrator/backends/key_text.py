@@ -1,0 +1,31 @@
+"""The API keys as their owner wrote them. A backend keeps the last text that it could read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError
+
+_MAX_CHARACTERS = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class KeyText:
+    origin: str  # for messages
+    content: str | dict[str, str]  # a file's text, or a Secret's entries
+
+    def __repr__(self) -> str:
+        return f"KeyText({self.origin!r})"
+
+
+def read_key_file(path: Path) -> KeyText:
+    try:
+        # A stray byte spoils its own entry alone, since no key or name may hold what it becomes.
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_MAX_CHARACTERS + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(text) > _MAX_CHARACTERS:
+        raise InputError(f"{path}: a keys file may have at most {_MAX_CHARACTERS:,} characters")
+    if "\0" in text:
+        raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
+    return KeyText(str(path), text)
