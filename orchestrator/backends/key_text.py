@@ -1,11 +1,14 @@
 """The API keys as their owner wrote them. A backend keeps the last text that it could read."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError
 
 _MAX_CHARACTERS = 4 * 2**20
+_ANY_CONTENT = re.compile(r"^[ \t]*(?!#|---|\{\})\S", re.MULTILINE)
+_ANY_ENTRY = re.compile(r"""^[ \t{]{0,80}["']?[\w.@-]{1,200}["']? ?:""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -28,4 +31,6 @@ def read_key_file(path: Path) -> KeyText:
         raise InputError(f"{path}: a keys file may have at most {_MAX_CHARACTERS:,} characters")
     if "\0" in text:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
+    if _ANY_CONTENT.search(text) and not _ANY_ENTRY.search(text):  # such as a CSV, which must not revoke every key
+        raise InputError(f"{path}: this is no YAML file of keys; write a line `client: sk-…` for each client")
     return KeyText(str(path), text)

@@ -105,11 +105,7 @@ def _secret_entries(origin: str, entries: Mapping[str, str]) -> Iterator[_Entry]
 
 def _file_entries(origin: str, text: str) -> Iterator[_Entry]:
     for first_line, part in _parts(text.replace("\N{NO-BREAK SPACE}", " ")):  # as pasted from a page
-        try:
-            node = yaml.compose(part, yaml.BaseLoader)  # which takes every value for text
-        except (yaml.YAMLError, RecursionError):  # whose messages quote the line
-            node = None
-        if not isinstance(node, yaml.MappingNode):
+        if not (node := _mapping_in(part)):
             name, has_colon, _ = part.strip().partition(":")
             yield _Entry(f"{origin}:{first_line}", name * bool(has_colon), fault=f"this is no YAML entry; {_FORMS}")
             continue
@@ -119,18 +115,30 @@ def _file_entries(origin: str, text: str) -> Iterator[_Entry]:
             yield _Entry(place, client, keys or (), _FORMS if keys is None else None)
 
 
+def _mapping_in(text: str) -> yaml.MappingNode | None:
+    try:
+        node = yaml.compose(text, yaml.BaseLoader)  # which takes every value for text
+    except (yaml.YAMLError, RecursionError):  # whose messages quote the line
+        return None
+    return node if isinstance(node, yaml.MappingNode) else None
+
+
 def _parts(text: str) -> Iterator[tuple[int, str]]:
     """The text of each entry with its line's number, so that a slip in one cannot keep YAML from reading the next."""
+    if text.lstrip().startswith("{"):  # as in JSON
+        if _mapping_in(text):
+            yield 1, text
+            return
+        text = re.sub(r",[ \t]*$", "", text.replace("{", "", 1).rstrip().removesuffix("}"), flags=re.MULTILINE)
     first_line, indentation, is_whole = 0, 0, True
     lines: list[str] = []
-    is_one_mapping = text.lstrip().startswith("{")  # as in JSON
     for number, line in enumerate(text.split("\n"), 1):
         words = line.strip()
         if not words or words.startswith("#") or line.rstrip() in ("---", "..."):
             lines += [""] * bool(lines)
             continue
         depth = len(line) - len(line.lstrip())
-        if lines and (is_one_mapping or (not is_whole and (depth > indentation or words[0] in "]}"))):
+        if lines and not is_whole and (depth > indentation or words[0] in "]}"):
             lines.append(line)
             continue
         if lines:

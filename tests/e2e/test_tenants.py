@@ -18,7 +18,7 @@ import yaml
 from orchestrator.control.api.client import ControlClient
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab
-from tests.support.otlp import otlp_receiver
+from tests.support.otlp import LOGS, otlp_receiver
 from tests.support.specs import linear_profile, write_spec
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
@@ -126,6 +126,7 @@ def test_a_request_keeps_its_id_has_a_record_without_text_and_spans_from_gateway
 
     up.wait_for(lambda: {service for service, _ in spans()} == {"gateway", "m/frontend", "m/prefill", "m/decode"})
     assert [service for service, span in spans() if span.parent_span_id.hex() == "1" * 16] == ["gateway"]
+    assert LOGS not in collector[1]
     texts = [str(record), str(spans()), *(log.read_text() for log in up.logs.iterdir())]
     assert not any("zanzibar" in text or KEYS["web"] in text or "\x1b[" in text for text in texts)
 

@@ -54,6 +54,11 @@ def test_a_bad_entry_gives_no_key_affects_no_other_and_is_named_without_its_secr
     assert "keys:2" in keyring.problem and "secret" not in keyring.problem.lower()
 
 
+def test_a_slip_in_json_costs_its_own_entry_alone():
+    keyring = read(f'{{\n  "al": "{ONE}",\n  "bo": "{TWO},\n  "cy": {{"keys": ["{THREE}"]}}\n}}')
+    assert keyring.keys == {"al": (ONE,), "cy": (THREE,)} and len(keyring.faults) == 1
+
+
 def test_a_bad_entry_ends_its_clients_key_and_names_the_client():
     earlier = read(f"al: {ONE}\nthe-search-team-2: {TWO}\ncy: {THREE}")
     later = read(f"al: {ONE}\nthe-search-team-2: suspended", earlier)
@@ -90,8 +95,13 @@ def test_a_file_that_is_gone_or_half_saved_changes_nothing(tmp_path):
     assert (followed.text.content, followed.problem) == ("", None)
 
 
-@pytest.mark.parametrize("content", ["al: a".encode("utf-16"), b"#" * 5_000_000], ids=["UTF-16", "huge"])
+@pytest.mark.parametrize(
+    "content",
+    ["al: a".encode("utf-16"), b"#" * 5_000_000, f"client,key\n{ONE},al".encode()],
+    ids=["UTF-16", "huge", "CSV"],
+)
 def test_a_file_that_is_no_keys_file_is_refused(tmp_path, content):
     (tmp_path / "keys").write_bytes(content)
-    with pytest.raises(InputError, match=r"UTF-8|at most"):
+    with pytest.raises(InputError, match=r"UTF-8|at most|no YAML") as refusal:
         read_key_file(tmp_path / "keys")
+    assert ONE not in str(refusal.value)

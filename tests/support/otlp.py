@@ -5,11 +5,14 @@ from contextlib import contextmanager
 
 import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+LOGS = ("logs", Span())
 
 
 @contextmanager
 def otlp_receiver():
-    """Yields its address, and a growing list of services' names with their spans."""
+    """Yields its address, and a growing list of services' names with their spans. Log lines come as `LOGS`."""
     spans = []
 
     def export(request, _):
@@ -21,7 +24,9 @@ def otlp_receiver():
 
     methods = {"Export": grpc.unary_unary_rpc_method_handler(export, messages.ExportTraceServiceRequest.FromString)}
     service = grpc.method_handlers_generic_handler("opentelemetry.proto.collector.trace.v1.TraceService", methods)
-    server = grpc.server(ThreadPoolExecutor(2), [service])
+    of_logs = {"Export": grpc.unary_unary_rpc_method_handler(lambda *_: spans.append(LOGS) or b"")}
+    logs = grpc.method_handlers_generic_handler("opentelemetry.proto.collector.logs.v1.LogsService", of_logs)
+    server = grpc.server(ThreadPoolExecutor(2), [service, logs])
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:
