@@ -94,15 +94,17 @@ class Deployment:
         CLIENT_CERTIFICATES[url] = client_context(identity_in(folder, CONTROLLER))
         return url
 
+    def second_frontend(self, first, stack, *arguments):
+        """The URL of one with the workers of `first` and no TLS, whose answers tell of their way in `nvext`."""
+        words = [word for word in first.cmdline() if not word.startswith(("--tls-", "--records"))]
+        environment = {name: value for name, value in first.environ().items() if "NVEXT" not in name}
+        command = [*words, *arguments, f"--http-port={(port := claim_free_port(stack))}"]
+        stack.callback(stack.enter_context(subprocess.Popen(command, env=environment)).kill)
+        return f"http://127.0.0.1:{port}"
+
     @cached_property
     def telling_url(self):
-        """Of a second frontend before the same workers, whose answers tell of their way in `nvext`."""
-        frontend, port = self._frontend(), claim_free_port(self.stack)
-        words = [word for word in frontend.cmdline() if not word.startswith(("--tls-", "--records"))]
-        environment = {name: value for name, value in frontend.environ().items() if "NVEXT" not in name}
-        twin = subprocess.Popen([*words, f"--http-port={port}"], env=environment, stderr=subprocess.DEVNULL)
-        self.stack.callback(self.stack.enter_context(twin).kill)
-        url = f"http://127.0.0.1:{port}"
+        url = self.second_frontend(self._frontend(), self.stack)
 
         def knows_both_pools():
             with suppress(httpx.HTTPError, AssertionError):

@@ -1,7 +1,6 @@
 """Split pools answer as one worker would, whatever else goes on."""
 
 import random
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -10,7 +9,6 @@ import httpx
 import psutil
 import pytest
 
-from orchestrator.backends.local.host import claim_free_port
 from orchestrator.control.api.client import ControlClient
 from orchestrator.signals.cache_hits import PROMPT_TOKENS
 from orchestrator.traffic.pictures import image_part, picture
@@ -131,9 +129,7 @@ def test_decode_workers_that_read_prompts_themselves_give_the_same_answers(up):
     # These prompts are too short, and decode's KV too small, for the usual thresholds.
     eager = '--router-conditional-disagg-config={"policy": "prefill_load", "prefill_busy_threshold": 0.0}'
     with ExitStack() as stack:
-        url = f"http://127.0.0.1:{(port := claim_free_port(stack))}"
-        command = [*first.cmdline(), *settings, eager, f"--http-port={port}"]
-        stack.callback(stack.enter_context(subprocess.Popen(command, env=first.environ())).kill)
+        url = up.second_frontend(first, stack, *settings, eager)
         up.wait_for(lambda: serves(url, SPLIT) and serves(url, f"{SPLIT}-tuned"))
         clients = stack.enter_context(ThreadPoolExecutor(len(shapes) + 1))
         with stalled(up, only_prefill_worker(up)):
