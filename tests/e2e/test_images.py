@@ -9,6 +9,7 @@ import httpx
 import psutil
 import pytest
 
+from orchestrator.backends.local.engine_env import envoy_program
 from orchestrator.backends.local.host import LOOPBACK, claim_free_port
 from orchestrator.launch.frontend import frontend_command
 from orchestrator.launch.ports import WorkerPorts
@@ -89,9 +90,10 @@ def test_the_worker_image_serves_with_a_pods_commands(images, worker, shared, st
 def test_the_controller_image_serves_with_the_worker_images_engine(images, worker, shared, stack):
     with images.container(worker) as container:
         subprocess.run([*images.runner(container, shared), "cp", "-a", "/opt/engine", shared], check=True)
+    shutil.copy(envoy_program(print), shared)  # which `up` would otherwise download
     with ExitStack() as claim:  # `up` claims it anew
         port = claim_free_port(claim)
     container = stack.enter_context(images.container(images.build("controller")))
-    runner = images.runner(container, shared, environment={"HOME": str(shared)})
+    runner = images.runner(container, shared, environment={"HOME": str(shared), "PATH": f"{shared}:/opt/trimtab/bin"})
     up = ["trimtab", "up", write_spec(shared, **MOCK), f"--port={port}", f"--engine-python={shared}/engine/bin/python"]
     assert_served_without_root(port, [stack.enter_context(started([*runner, *up]))])

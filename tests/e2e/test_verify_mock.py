@@ -26,7 +26,7 @@ def test_it_passes_says_what_mock_cannot_show_and_harms_no_live_request(tmp_path
         idle = up.verify()
         with load(up.url, 2) as outcomes:
             busy = up.verify()
-    assert named(idle, "pass") == ["answers", "prefill to decode", "KV routing", "targets when idle"]
+    assert named(idle, "pass") == ["answers", "prefill to decode", "KV routing", "targets when idle", "gateway"]
     assert named(idle, "not checked") == [
         *("same answer", "concurrent answers", "leases"),
         *("RAM tier", "disk tier", "transfer speed", "block size"),
@@ -42,4 +42,4 @@ def test_it_fails_a_blind_router_slow_workers_and_then_a_missing_pool(tmp_path, 
         assert named(up.verify(), "fail") == ["KV routing", "targets when idle"]
         engine.edit("mocker", "^--delay=.*", "--delay=600")
         up.signal("decode-0", signal.SIGKILL)
-        assert named(up.verify(), "fail") == ["answers"]
+        assert named(up.verify(), "fail") == ["answers", "gateway"]
