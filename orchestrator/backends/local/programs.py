@@ -23,7 +23,7 @@ from orchestrator.launch.worker import UNREGISTER_GRACE_S
 from orchestrator.spec.choices import EngineKind
 from orchestrator.worker.addresses import http_url, reachable
 from orchestrator.worker.cache_api import DEPLOYMENT_TOKEN
-from router.gateway import ENVOY_FLAGS, Identity, bootstrap
+from router.gateway import ENVOY_FLAGS, bootstrap
 
 _SOCKETS = ("supervisor", "xds", "records")
 _EXIT_S = 30  # what a drained process gets to shut its engine down
@@ -56,13 +56,6 @@ def _own_log_level() -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ.keys() & {"DYN_LOG"}}
 
 
-def _between_our_processes_alone(identity: Identity) -> dict[str, str]:
-    """Any user of the machine could otherwise send requests straight to a worker's port."""
-    paths = {"CERT": identity.certificate, "KEY": identity.key, "CA_CERT": identity.authority}
-    both_ends = {f"DYN_TCP_TLS_{end}{name}_PATH": path for name, path in paths.items() for end in ("", "CLIENT_")}
-    return both_ends | {DEPLOYMENT_TOKEN: secrets.token_urlsafe()}
-
-
 class Programs:
     def __init__(self, scratch: Path, probes: Probes, events: Mapping[str, str]) -> None:
         """Only this user can open `scratch`, which has the certificates."""
@@ -70,7 +63,8 @@ class Programs:
         self.socket, self._xds_socket, self.records_socket = (scratch / f"{name}.sock" for name in _SOCKETS)
         self.frontend_identity = identity_in(scratch, FRONTEND)
         self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery"), **events}
-        self.discovery |= _between_our_processes_alone(self.frontend_identity)
+        # Dynamo can put TLS before a worker's requests too, but a frontend then spins a core once it has lost a worker.
+        self.discovery[DEPLOYMENT_TOKEN] = secrets.token_urlsafe()
         copy_worker_package(scratch)
 
     def gateway(self, envoy: Path, url: str) -> Program:
