@@ -68,8 +68,9 @@ class _Collector(Collector):
             len(self._controller.gateway_faults),
         )
         failing = GaugeMetricFamily("trimtab_requests_failing", "1 while most of its requests fail", labels=["model"])
+        failing_models = self._controller.failing_models()
         for model_name in status.models:
-            failing.add_metric([model_name], model_name in self._controller.failing_models())
+            failing.add_metric([model_name], model_name in failing_models)
         yield failing
         yield GaugeMetricFamily("trimtab_gpus", "GPUs in use", status.gpus)
         for name, (field, meaning) in _OF_MODELS.items():

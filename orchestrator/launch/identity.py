@@ -100,5 +100,5 @@ def values_of(section: object, keys: tuple[str, ...], prefix: str = "") -> Value
     return found
 
 
-def digest_of(values: Values, length: int) -> str:
+def digest_of(values: object, length: int) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:length]

@@ -103,7 +103,9 @@ class KubernetesBackend:
         gateway = trusting(desired.gateway, self._secrets.mark)
         groups = [(body, self._group_of(body)) for body in (gateway, *workloads.bodies)]
         deployments = await asyncio.to_thread(self._in_place.carried_out, groups)
-        await self._reconciler.reconcile([*map(self._with_a_way_in, desired.shared_objects()), *deployments])
+        services = self._cache.reconciled["Service"].snapshot()
+        shared = [self._with_a_way_in(body, services) for body in desired.shared_objects()]
+        await self._reconciler.reconcile([*shared, *deployments])
         self._of_last_pass = workloads.problems | self._in_place.problems
         is_applied, has_faults = not self._reconciler.problems, bool(self.faults_at_the_door())
         phase = phase_of(desired, self._running, gateway, is_applied=is_applied, has_faults=has_faults)
@@ -152,13 +154,9 @@ class KubernetesBackend:
         labels = body["spec"]["selector"]["matchLabels"]
         return self._running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels[names.COMPONENT]]
 
-    def _with_a_way_in(self, body: Native) -> Native:
+    def _with_a_way_in(self, body: Native, services: dict[str, Native]) -> Native:
         """A Service that leads to serving frontends is not turned to the gateway before that is ready."""
-        seen = (
-            self._cache.reconciled["Service"].snapshot().get(body["metadata"]["name"])
-            if body["kind"] == "Service"
-            else None
-        )
+        seen = services.get(body["metadata"]["name"]) if body["kind"] == "Service" else None
         selector = seen and seen["is_ours"] and seen["spec"].get("selector")
         if selector and selector.get(names.COMPONENT) == names.FRONTEND and not self._gateways().ready():
             return body | {"spec": body["spec"] | {"selector": selector}}

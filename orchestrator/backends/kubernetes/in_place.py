@@ -13,7 +13,7 @@ from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import CONFLICT, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.parts import with_metadata
-from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, SETTINGS, WHOLE, Group
+from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, SETTINGS, WHOLE, Group, condition
 from orchestrator.spec.kubernetes import Native
 
 _HASH = "pod-template-hash"
@@ -80,7 +80,7 @@ class InPlace:
             changes = {"metadata": {"annotations": {SETTINGS: wanted[SETTINGS]}}}
             self._cache.pods.remember(self._api.patch("Pod", pod["name"], changes))
         for pod in group.outdated(wanted[RUNNING]) if is_worker else ():
-            if pod not in group.ready():  # it serves nobody, and the change may be what it lacks
+            if not condition(pod, "Ready"):  # it serves nobody, and the change may be what it lacks
                 with suppress(ApiError):
                     self._api.delete("Pod", pod["name"], pod["uid"])
 

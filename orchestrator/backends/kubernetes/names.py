@@ -1,12 +1,12 @@
 """What a release's objects are called and labelled."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.launch.identity import digest_of
 from orchestrator.spec.kubernetes import Native
 
 INSTANCE = "app.kubernetes.io/instance"
@@ -23,7 +23,7 @@ _CHART_OBJECTS = ("controller", "gateway", "discovery")
 
 
 def digest(value: Any, length: int = 6) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+    return digest_of(value, length)
 
 
 @dataclass(frozen=True)
