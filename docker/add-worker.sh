@@ -1,7 +1,8 @@
 #!/bin/sh
 # Adds trimtab's worker package to an engine's environment. Run it from the checkout: add-worker.sh PYTHON
 set -eu
-package=$("$1" -c 'import site; print(site.getsitepackages()[0])')/trimtab_worker
-mkdir -p "$package"
-cp -r orchestrator/worker/. "$package"
-chmod -R a+rX "$package"
+site=$("$1" -c 'import site; print(site.getsitepackages()[0])')
+mkdir -p "$site/trimtab_worker" "$site/orchestrator/shared"
+cp -r orchestrator/worker/. "$site/trimtab_worker"
+cp -r orchestrator/shared/. "$site/orchestrator/shared"
+chmod -R a+rX "$site/trimtab_worker" "$site/orchestrator"

@@ -12,6 +12,7 @@ RUN python3 -m pip install --quiet --no-cache-dir --break-system-packages "$(gre
     && { command -v python || ln -s "$(command -v python3)" /usr/local/bin/python; }
 
 COPY docker/add-worker.sh docker/check-worker.sh docker/
+COPY orchestrator/shared orchestrator/shared
 COPY orchestrator/worker orchestrator/worker
 RUN sh docker/add-worker.sh python && sh docker/check-worker.sh python
 WORKDIR /

@@ -33,6 +33,7 @@ RUN if [ -n "$REGISTRIES" ]; then pip install --quiet --no-cache-dir --target /t
     && rm -r /tmp/uv; fi
 
 COPY docker/add-worker.sh docker/check-worker.sh docker/
+COPY orchestrator/shared orchestrator/shared
 COPY orchestrator/worker orchestrator/worker
 RUN sh docker/add-worker.sh python \
     && if [ "$ENGINE" = gpu ]; then sh docker/check-worker.sh python; fi \

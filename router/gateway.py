@@ -20,6 +20,9 @@ MAX_WAKE_S = 600
 # At each change of the routes, `misc` would warn for every key that its filter is work in progress.
 ENVOY_FLAGS = ("--disable-hot-restart", "--concurrency", "2", "--component-log-level", "misc:error")
 _MAX_HELD = 10_000
+_UNLIMITED = {
+    "thresholds": [dict.fromkeys(("max_connections", "max_pending_requests", "max_requests", "max_retries"), 1_000_000)]
+}
 _MAX_BUCKETS = 20_000
 _MAX_CONNECTIONS, _MAX_HEAP_BYTES = 50_000, 1536 * 2**20
 _SHED_POINTS = ("http1_server_abort_dispatch", "http2_server_go_away_and_close_on_dispatch")
@@ -37,6 +40,17 @@ class Identity(NamedTuple):
     authority: str
     certificate: str
     key: str
+
+
+class SidecarSockets(NamedTuple):
+    """Where the gateway's sidecar listens. A name that begins with @ is open to the whole network namespace."""
+
+    questions: str
+    log: str
+
+    @classmethod
+    def beginning_with(cls, prefix: str) -> "SidecarSockets":
+        return cls(f"{prefix}questions.sock", f"{prefix}log.sock")
 
 
 def filter_config(name: str, message: str, **fields: Any) -> Config:
@@ -68,7 +82,7 @@ def bootstrap(
     controller: Config,
     token: str | None,
     admin_port: int | None,
-    records: Config | None = None,
+    sidecar: SidecarSockets | None = None,
     identity: Identity | None = None,
 ) -> Config:
     """Envoy's admin API shows the keys, so it is on loopback, and only where loopback is Envoy's alone."""
@@ -76,13 +90,13 @@ def bootstrap(
     service["envoy_grpc"]["retry_policy"] = {"retry_back_off": {"base_interval": "0.2s", "max_interval": "2s"}}
     held = {"thresholds": [dict.fromkeys(("max_pending_requests", "max_requests"), _MAX_HELD)]}
     clusters = [_grpc_cluster("controller", controller) | {"circuit_breakers": held}]
-    if records:
-        dead_peers = {"tcp_keepalive": {"keepalive_time": 10, "keepalive_interval": 2, "keepalive_probes": 3}}
-        clusters.append(_one_host(telemetry.RECORDS, records) | {"upstream_connection_options": dead_peers})
     if identity:
         # Where DNS leaves a question for IPv6 unanswered, Envoy would start a minute late.
         tls = _tls(identity, controller["socket_address"]["address"])
-        clusters = [one | {"transport_socket": tls, "dns_lookup_family": "V4_ONLY"} for one in clusters]
+        clusters[0] |= {"transport_socket": tls, "dns_lookup_family": "V4_ONLY"}
+    if sidecar:
+        clusters.append(_one_host(telemetry.RECORDS, {"pipe": {"path": sidecar.log}}))
+        clusters.append(_one_host("sidecar", {"pipe": {"path": sidecar.questions}}) | {"circuit_breakers": _UNLIMITED})
     return {
         "node": {"id": "gateway", "cluster": "trimtab"},
         "dynamic_resources": {
@@ -154,7 +168,9 @@ def listener(
         PARSE: filter_config(PARSE, "JsonToMetadata", request_rules=rules),
         CLIENTS: _lua(CLIENTS),
         LIMIT: _request_limit(),
-        FIELDS: _lua("json", FIELDS, "events", "corrections", "answers"),  # each further filter costs every request
+        FIELDS: _lua(
+            "json", "admission", FIELDS, "events", "corrections", "answers"
+        ),  # each further filter costs every request
         # Serving outlives the controller: without it, a request goes on, and finds the model up or gets a 503.
         HOLD: filter_config(
             HOLD,
@@ -247,14 +263,13 @@ def cluster(name: str, identity: Identity | None = None) -> Config:
     probe = {"timeout": "1s", "interval": "1s", "no_traffic_interval": "5s", "reuse_connection": False}
     probe |= {"unhealthy_threshold": 2, "healthy_threshold": 1, "tcp_health_check": {}}
     probed = {"health_checks": [probe], "ignore_health_on_host_removal": True}
-    unlimited = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests", "max_retries"), 1_000_000)
     return {
         "name": name,
         "type": "EDS",
         "eds_cluster_config": {"eds_config": _ADS},
         "connect_timeout": "2s",
         "lb_policy": "LEAST_REQUEST",
-        "circuit_breakers": {"thresholds": [unlimited]},
+        "circuit_breakers": _UNLIMITED,
         # A dead frontend has the fewest requests, so it would get the most. An overloaded one's 503 is no such sign.
         "outlier_detection": {
             "split_external_local_origin_errors": True,

@@ -22,7 +22,7 @@ OWN_LANES = 4
 SHARED_CLASS = "standard"
 # High priority wins a free worker by its quantum, and passes a flood of short prompts by a later threshold.
 _HIGH_FACTOR, _HIGH_MOST_QUANTUM, _HIGH_BUSY_TOKENS = 256, 32_768, 4096
-_LOW_WAITING_SHARE = 8  # of the limit, so that low priority is shed first
+LOW_WAITING_SHARE = 8  # of the limit, so that low priority is shed first
 
 
 def class_of(priority: str, lane: int) -> str:
@@ -41,7 +41,7 @@ def policy(
     for priority, lane in sorted({("normal", 0), *product(priorities, range(1 + OWN_LANES))}):
         name, divisor = class_of(priority, lane), OWN_LANES if lane else 1
         if priority == "low":
-            classes.append(_class(name, 1, max(most_waiting // _LOW_WAITING_SHARE, 1)))
+            classes.append(_class(name, 1, max(most_waiting // LOW_WAITING_SHARE, 1)))
         elif priority == "high":
             family = _family(name, high_quanta, _HIGH_MOST_QUANTUM, divisor, most_waiting)
             classes += [entry | {"prefill_busy_threshold": _HIGH_BUSY_TOKENS} for entry in family]

@@ -28,6 +28,7 @@ _STICKY_HEADERS = ("x-user-id", "x-dynamo-session-id")
 _INFERENCE = {"safe_regex": {"regex": "/v1/(chat/completions|completions|responses|messages|messages/count_tokens)"}}
 _TOTAL_WEIGHT = 10_000  # constant, so that a growing variant keeps the users that it has
 _MOCK_ANSWER_TOKENS = 64  # where a request states no limit, since a mock worker never ends an answer by itself
+_LONGEST_CONTEXT = 2**20  # where a model's own is not known
 _OFF = {"@type": "type.googleapis.com/envoy.config.route.v3.FilterConfig", "disabled": True}
 _OTHER_HOST = {
     "name": "previous_hosts",
@@ -59,7 +60,7 @@ class Access:
     most_body_bytes: int
     separate_caches: bool
     classes: Mapping[str, str] = field(default_factory=dict)  # in the router's queue, by client
-    blocked_until_s: Mapping[str, float] = field(default_factory=dict)  # of the clients that are out of tokens
+    limits: Mapping[str, Config] = field(default_factory=dict)  # of the clients that the sidecar is asked about
     models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the clients that may not use all
 
     @property
@@ -74,6 +75,7 @@ class Traits:
     is_mock: bool = False
     moves_requests: bool = True  # from a worker that is lost
     context_tokens: int | None = None
+    public_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -191,8 +193,10 @@ def _forward(match: Config, variants: Mapping[str, float], access: Access, idle:
 
 def _notes_for_the_script(variants: Sequence[Traits], access: Access) -> Config:
     notes: Config = {"runs_again": all(variant.moves_requests for variant in variants)}
+    notes["model"] = json.dumps(variants[0].public_name)
+    notes["context_tokens"] = max(variant.context_tokens or _LONGEST_CONTEXT for variant in variants)
     if all(variant.is_mock for variant in variants):
-        notes |= {"max_tokens": _MOCK_ANSWER_TOKENS, "marks_clients": access.salts_caches}
+        notes |= {"is_mock": True, "max_tokens": _MOCK_ANSWER_TOKENS, "marks_clients": access.salts_caches}
     return {"metadata": {"filter_metadata": {FIELDS: notes}}}
 
 
@@ -230,10 +234,11 @@ def _guards(access: Access) -> Config:
 def _terms(access: Access, models: Mapping[str, Config]) -> Config:
     """For `clients.lua`. The terms that most clients have stand once, under `*`."""
 
-    def terms_of(client: str) -> tuple[int, str, float, tuple[str, ...] | None]:
+    def terms_of(client: str) -> tuple[int, str, str, tuple[str, ...] | None]:
         limit = min(access.requests_per_minute.get(client, BUCKET), BUCKET)
         allowed = tuple(access.models[client]) if client in access.models else None
-        return limit, access.classes.get(client, SHARED_CLASS), access.blocked_until_s.get(client, 0), allowed
+        members = json.dumps(access.limits.get(client, {}))[1:-1]  # to which the script adds its own
+        return limit, access.classes.get(client, SHARED_CLASS), members, allowed
 
     def limited_to(allowed: Sequence[str]) -> Config:
         listing = _listing(model for name, model in models.items() if name in allowed)
@@ -247,8 +252,8 @@ def _terms(access: Access, models: Mapping[str, Config]) -> Config:
             "cost": BUCKET // limit,
             "retry_s": str(math.ceil(60 / limit)),
             "class": name,
-            "blocked_until_s": until_s,
+            **({"limits": members} if members else {}),
             **({} if allowed is None else limited_to(allowed)),
         }
-        for client, (limit, name, until_s, allowed) in listed.items()
+        for client, (limit, name, members, allowed) in listed.items()
     }

@@ -1,11 +1,10 @@
-"""What Envoy tells of each request: a record for the controller, and spans for a collector. As Envoy's JSON."""
+"""What Envoy tells of each request: a record for its sidecar, and spans for a collector. As Envoy's JSON."""
 
 from typing import Any
 
 Config = dict[str, Any]
 RECORDS, COLLECTOR = "records", "trace collector"  # clusters
-GATEWAY_TAG = "gateway"
-_BUFFER_BYTES = 64 * 2**20  # of records, some 150,000, which wait in Envoy while no controller takes them
+_BUFFER_BYTES = 64 * 2**20  # of records, some 150,000, which wait in Envoy while its sidecar is down
 _RECORD = {
     "id": "%REQ(x-request-id):200%",
     "key": "%REQ(x-dynamo-request-id)%",
@@ -14,6 +13,7 @@ _RECORD = {
     "header_model": "%REQ(x-model):200%",
     "body_model": "%DYNAMIC_METADATA(trimtab:model)%",
     "cluster": "%UPSTREAM_CLUSTER_RAW%",
+    "body_bytes": "%BYTES_RECEIVED%",
     "status": "%RESPONSE_CODE%",
     "flags": "%RESPONSE_FLAGS%",
     "began_ms": "%START_TIME(%s%3f)%",
@@ -28,9 +28,9 @@ def access_log() -> Config:
     settings = {
         "@type": "type.googleapis.com/envoy.extensions.access_loggers.fluentd.v3.FluentdAccessLogConfig",
         "cluster": RECORDS,
-        "tag": GATEWAY_TAG,
+        "tag": "gateway",
         "stat_prefix": RECORDS,
-        "buffer_flush_interval": "0.25s",
+        "buffer_flush_interval": "0.02s",  # a request counts as open until the sidecar has its entry
         "buffer_size_bytes": _BUFFER_BYTES,
         "retry_options": {"backoff_options": {"base_interval": "0.2s", "max_interval": "1s"}},
         "record": _RECORD,

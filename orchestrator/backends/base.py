@@ -20,6 +20,7 @@ class ObservedState:
     may_shrink: bool = True
     gateways: Mapping[str, str] = field(default_factory=dict)  # the URLs of the ready ones, by name
     keys: KeyText | None = None
+    stored_in: str = "them"  # where `stored` is kept, for messages
 
 
 class Backend(Protocol):
@@ -36,6 +37,9 @@ class Backend(Protocol):
         """Keep this for the next controller."""
 
     async def recall(self, name: str) -> str | None: ...
+
+    async def locate(self, name: str) -> str:
+        """Where that is kept, for messages."""
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         """Tell the people who watch the deployment."""

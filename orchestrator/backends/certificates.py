@@ -104,7 +104,6 @@ def server_context(files: Certificates) -> ssl.SSLContext:
     """The controller's, for clients that have a certificate."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=files[AUTHORITY])
     context.verify_mode = ssl.CERT_REQUIRED
-    context.num_tickets = 0  # a frontend takes any byte from the controller for its leaving
     with tempfile.NamedTemporaryFile("w") as file:
         print(files[f"{CONTROLLER}.crt"], files[f"{CONTROLLER}.key"], sep="\n", file=file, flush=True)
         context.load_cert_chain(file.name)

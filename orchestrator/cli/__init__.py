@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import (
-    accounts,
     batch,
     bench,
     check,
@@ -22,6 +21,7 @@ from orchestrator.cli import (
     semantic_ids,
     simulate,
     up,
+    usage,
     verify,
 )
 from orchestrator.errors import TrimtabError
@@ -38,8 +38,9 @@ _CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, 
 for command in (
     *_COMMANDS,
     *_CONTROL_COMMANDS,
-    accounts.usage,
-    accounts.requests,
+    usage.usage,
+    usage.requests,
+    usage.report,
     record.record,
     rollout.rollout,
     verify.verify,

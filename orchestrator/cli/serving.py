@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from rich.console import RenderableType
 
@@ -23,6 +24,7 @@ def _workers_on_their_way(supervisor: Supervisor) -> str:
 
 def serve(
     checked: CheckedSpec,
+    spec_file: Path,
     options: Options,
     work: Callable[[Supervisor], Awaitable[None]],
     view: Callable[[Supervisor], RenderableType] = _workers_on_their_way,
@@ -37,6 +39,6 @@ def serve(
             if await interruption.unless_asked_to_stop(supervisor.start()):
                 await interruption.unless_asked_to_stop(work(supervisor))
 
-    with prepare(checked, options, say) as setup:
-        say(f"Logs are in {setup.logs}")
+    with prepare(checked, spec_file, options, say) as setup:
+        say(f"State and logs are in {setup.logs}")
         interruption.run(run)

@@ -15,7 +15,9 @@ def up(
     host: Annotated[
         str, typer.Option(help="Address to listen on. Off loopback, the spec needs `gateway.keysFile` or `anonymous`.")
     ] = "127.0.0.1",
-    logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder for the processes' logs.")] = None,
+    logs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Folder for usage, pins and logs. One for each spec if absent.")
+    ] = None,
     engine_python: EnginePython = None,
     advisory: Annotated[bool, typer.Option("--advisory", help="Decide and show, but resize nothing.")] = False,
     control_port: Annotated[int, typer.Option(min=0, max=65_535, help="0 is 1000 above --port, or a free one.")] = 0,
@@ -73,4 +75,4 @@ def up(
     version, checked = version_of(spec), load()
     Listener(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
     control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute(), metrics_port)
-    serve(checked, Options(host, port, logs, engine_python, control), announce_and_wait)
+    serve(checked, spec, Options(host, port, logs, engine_python, control), announce_and_wait)

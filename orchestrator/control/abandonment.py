@@ -22,8 +22,8 @@ async def pass_on_abandoned(controller: Controller, session: aiohttp.ClientSessi
 
     while True:
         await asyncio.sleep(_POLL_S)
-        accounts, fleet = controller.bookkeeper.accounts, controller.observed.fleet if controller.observed else {}
-        abandoned, accounts.abandoned = accounts.abandoned, {}
+        tenants, fleet = controller.bookkeeper.tenants, controller.observed.fleet if controller.observed else {}
+        abandoned, tenants.abandoned = tenants.abandoned, {}
         await asyncio.gather(
             *(
                 tell(worker.url, keys[start : start + _KEYS_PER_CALL])

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import ssl
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 import aiohttp
 from dynamo.runtime import DistributedRuntime
@@ -14,20 +15,28 @@ from orchestrator.backends.probes import Probes
 from orchestrator.control.abandonment import pass_on_abandoned
 from orchestrator.control.api.server import Listener, serve_api
 from orchestrator.control.api.service import ControlService
-from orchestrator.control.intake import Intake
+from orchestrator.control.bookkeeper import Bookkeeper
 from orchestrator.control.loop import Controller
 from orchestrator.control.watches import watch_gateways, watch_handoffs
 from orchestrator.gateway.feed import GatewayPlace, serve_gateway
 from orchestrator.gateway.waking import Waker
 from orchestrator.signals.live import LiveSignals
+from orchestrator.usage.receiver import Receiver
+from orchestrator.usage.store import Store
 from orchestrator.worker.cache_api import token_header
 
-_SCRAPE_TIMEOUT_S = 3
+_SCRAPE_TIMEOUT_S, _LAST_FLUSH_S = 3, 5
 
 
 @asynccontextmanager
 async def controller_of(
-    backend: Backend, listener: Listener, gateway: GatewayPlace, intake: Intake, frontends: ssl.SSLContext | None = None
+    backend: Backend,
+    listener: Listener,
+    gateway: GatewayPlace,
+    receiver: Receiver,
+    store: Store,
+    frontends: ssl.SSLContext | None = None,
+    running_since_s: float = 0,
 ) -> AsyncIterator[Controller]:
     runtime = DistributedRuntime(asyncio.get_running_loop(), os.environ["DYN_DISCOVERY_BACKEND"], "tcp")
     try:
@@ -42,9 +51,15 @@ async def controller_of(
             waker = Waker(Probes(session).serves)
             feed = await stack.enter_async_context(serve_gateway(gateway, waker))
             signals = stack.enter_context(closing(LiveSignals(runtime, session)))
-            controller = Controller(backend, signals, waker, feed.update, intake=intake)
+            bookkeeper = Bookkeeper(backend, stack.enter_context(closing(store)), time.time, running_since_s)
+            stack.push_async_callback(_flush_if_possible, bookkeeper)
+            await receiver.start(bookkeeper.take)
+            stack.push_async_callback(receiver.close)
+            controller = Controller(backend, signals, waker, bookkeeper, feed.update)
             await stack.enter_async_context(serve_api(ControlService(controller, session, feed), listener))
             for chore in (
+                bookkeeper.run(),
+                receiver.follow_certificates(),
                 pass_on_abandoned(controller, session),
                 watch_handoffs(controller, session),
                 watch_gateways(controller, feed, session),
@@ -53,3 +68,8 @@ async def controller_of(
             yield controller
     finally:
         runtime.shutdown()
+
+
+async def _flush_if_possible(bookkeeper: Bookkeeper) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(bookkeeper.flush(), _LAST_FLUSH_S)

@@ -76,9 +76,10 @@ class Checkpoints:
         text = await self._backend.recall(name)
         self._due_s[name] = now_s + _EVERY_S
         try:
-            return msgspec.json.decode(text, type=kind) if text else None
+            return msgspec.json.decode(text, type=kind) if text is not None else None
         except (msgspec.DecodeError, RecursionError) as error:
-            raise TrimtabError(f"{name} is damaged or from a later release, and is learned anew ({error})") from None
+            place = await self._backend.locate(name)
+            raise TrimtabError(f"{place} is damaged or from a later release, and is learned anew ({error})") from None
 
 
 def _name_of(model: str) -> str:

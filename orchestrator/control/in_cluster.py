@@ -5,12 +5,14 @@ import logging
 import os
 import signal
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 import aiohttp
 from aiohttp import web
 from kubernetes import client, config
 
+from orchestrator.backends.certificates import server_context
 from orchestrator.backends.kubernetes.api import Api
 from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.gateway import XDS_PORT
@@ -20,9 +22,11 @@ from orchestrator.backends.kubernetes.pods import HTTP_PORT, METRICS_PORT, RECOR
 from orchestrator.backends.probes import Probes
 from orchestrator.control.api.server import Listener, own_credentials
 from orchestrator.control.assembly import controller_of
-from orchestrator.control.intake import Intake
 from orchestrator.control.metrics import serve_metrics
 from orchestrator.gateway.feed import GatewayPlace
+from orchestrator.usage.database import Postgres
+from orchestrator.usage.receiver import Receiver
+from orchestrator.usage.store import Store
 
 CONTROL_PORT, VERIFY_PORT = 9000, 9003
 
@@ -58,8 +62,12 @@ async def main(release: Release) -> None:
         for_gateways = own_credentials(backend.certificates, checks_clients=True)
         listener = Listener("::", CONTROL_PORT, token, Path(tls) if tls else None, (VERIFY_PORT, for_verify))
         gateway = GatewayPlace(f"[::]:{XDS_PORT}", for_gateways, "0.0.0.0", HTTP_PORT)
+        # Each gives the same object again until its Secret changes.
+        tls_of, database_at = lru_cache(1)(lambda files: server_context(dict(files))), lru_cache(1)(Postgres)
+        receiver = Receiver(RECORDS_PORT, lambda: tls_of(tuple(backend.certificates().items())))
+        store = Store(lambda: database_at(backend.database_url()), f"{release.namespace}/{release.name}")
         async with (
-            controller_of(backend, listener, gateway, Intake(RECORDS_PORT, backend.certificates)) as controller,
+            controller_of(backend, listener, gateway, receiver, store) as controller,
             serve_metrics(controller, None, METRICS_PORT, _release_routes(backend)),
             asyncio.TaskGroup() as tasks,
         ):

@@ -7,11 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from orchestrator.accounting.accounts import Accounts
 from orchestrator.backends.base import Backend, ObservedState
 from orchestrator.control.bookkeeper import Bookkeeper
 from orchestrator.control.checkpoints import Checkpoints
-from orchestrator.control.intake import Intake
 from orchestrator.control.overrides import Overrides
 from orchestrator.control.rollout.progress import Progress
 from orchestrator.control.rollout.shares import shares_of, still_valid
@@ -19,6 +17,7 @@ from orchestrator.control.rollout.steps import with_floors
 from orchestrator.control.slis import Slis
 from orchestrator.control.timings import StepSample
 from orchestrator.errors import TrimtabError
+from orchestrator.gateway.tenants import Tenants
 from orchestrator.gateway.waking import Waker
 from orchestrator.pools import PoolKey, Serving, WorkerCounts
 from orchestrator.scaling.decision import Decision, Reason
@@ -30,7 +29,7 @@ from orchestrator.spec.model import Spec
 from orchestrator.timeline import EventRecorder
 
 _SAVES_PER_TICK = 3
-FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]], Accounts], Mapping[str, str | None] | None]
+FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]], Tenants], Mapping[str, str | None] | None]
 
 
 class Signals(Protocol):
@@ -50,11 +49,11 @@ class Controller:
         backend: Backend,
         signals: Signals,
         waker: Waker,
+        bookkeeper: Bookkeeper,
         feed_gateway: FeedGateway | None = None,
         clock: Clock = time,
-        intake: Intake | None = None,
     ) -> None:
-        self.clock, self.bookkeeper = clock, Bookkeeper(backend, intake)
+        self.clock, self.bookkeeper = clock, bookkeeper
         self.observed: ObservedState | None = None
         self.observation = Observation(0, {})
         self.advice: Decision = {}  # what the policy wants
@@ -80,7 +79,6 @@ class Controller:
                 await self.reconcile()
                 await asyncio.sleep(TICK_S - self.clock.monotonic() % TICK_S)
         finally:
-            await self.bookkeeper.close(self.clock.time())
             self._checkpoints.hurry(self._policy.state)
             await self._checkpoints.save(self.clock.monotonic())
 
@@ -102,13 +100,14 @@ class Controller:
         except TrimtabError as error:  # the gateway must go on hearing of keys and frontends
             self.overrides = Overrides(is_paused=True)
             observed = replace(observed, problems={**observed.problems, "state": str(error)})
-        await self.bookkeeper.tick(observed, self.clock.time())
-        unfed = self._feed_gateway and self._feed_gateway(observed, self.shares(observed), self.bookkeeper.accounts)
+        self.bookkeeper.tick(observed)
+        tenants, shares = self.bookkeeper.tenants, self.shares(observed)
+        unfed = self._feed_gateway and self._feed_gateway(observed, shares, tenants)
         if observed.is_leader:
             await self._checkpoints.restore(observed.spec.models, self.clock.monotonic())
         else:
             self._checkpoints.forget()
-        problems = {**(unfed or {}), "memory": self._checkpoints.problem, "usage": self.bookkeeper.problem}
+        problems = {**(unfed or {}), "memory": self._checkpoints.problem, **self.bookkeeper.problems}
         problems |= {**self.watched, **{fault: fault for fault in self.faults_at_the_door()}}
         observed = replace(observed, problems={**observed.problems, **{k: v for k, v in problems.items() if v}})
         goal = self._goal(observed)
@@ -116,6 +115,9 @@ class Controller:
         observation = await self._signals.observe(observed.fleet, observed.spec, self.clock.monotonic())
         # Rates are by the monotonic clock, but schedules and the next controller need the wall clock.
         observation = self._waker.added_to(replace(observation, time_s=self.clock.time()))
+        if observed.is_leader:
+            tenants.measure_rooms(observation, shares)
+            observation = tenants.with_waiting(observation, shares)
         self.observed, self.observation = observed, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=observed.spec.advisory)
@@ -126,7 +128,7 @@ class Controller:
         kept = {name: it for name, it in self.steps.items() if name in observed.fleet}
         self.steps = {name: it for name, it in kept.items() if it.revisions == observed.fleet[name].namespaces}
         for name, seen in observation.models.items():
-            self.slis[name].add(seen, goal.targets[name], self.bookkeeper.accounts.outcomes.unreached.pop(name, 0))
+            self.slis[name].add(seen, goal.targets[name], tenants.outcomes.unreached.pop(name, 0))
             self.steps.setdefault(name, StepSample(observed.fleet[name].namespaces)).add(seen)
         if observed.is_leader:
             await self._backend.resize(self.decision)
@@ -143,8 +145,8 @@ class Controller:
             await self.tick()
 
     def failing_models(self) -> set[str]:
-        accounts = self.bookkeeper.accounts
-        return accounts.outcomes.failing(self.clock.time()) & set(accounts.spec.models if accounts.spec else ())
+        tenants = self.bookkeeper.tenants
+        return tenants.outcomes.failing(self.clock.time()) & set(tenants.spec.models if tenants.spec else ())
 
     def faults_at_the_door(self) -> list[str]:
         """What keeps clients from being served, however well the pools look."""
@@ -195,12 +197,18 @@ class Controller:
             self._checkpoints.hurry({key.model for key, pool in self.decision.items() if pool.desired != found[key]})
         alerts += [problem for about, problem in observed.problems.items() if self._told.get(about) != problem]
         self._told = observed.problems
+        desired = {key: pool.desired for key, pool in self.decision.items()}
+        self.bookkeeper.note_pools(
+            desired, {key: counts.ready for key, counts in self.workers().items()}, changes, alerts
+        )
         for text in (*changes, *alerts):
             logging.info(text)
             await self._backend.announce(text, is_warning=text in alerts)
 
     def _overrides_of(self, observed: ObservedState) -> Overrides:
-        overrides = Overrides.from_json(observed.stored).in_force(goal_of(observed.spec), self.clock.time())
+        overrides = Overrides.from_json(observed.stored, observed.stored_in).in_force(
+            goal_of(observed.spec), self.clock.time()
+        )
         return replace(overrides, rollouts=still_valid(overrides.rollouts, observed.spec))
 
 

@@ -8,9 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from orchestrator.accounting.totals import Rows, client_and_model
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
+from orchestrator.usage.totals import Counters
 
 _STALLED_S = 120
 _STATES = ("desired", "advised", "pending", "starting", "ready", "draining")
@@ -91,14 +91,15 @@ class _Collector(Collector):
                 for state in _STATES:
                     workers.add_metric([model_name, role, state], getattr(pool, state))
         yield from (workers, reasons, waiting)
-        yield from _usage(self._controller.bookkeeper.accounts.books.counters.rows)
+        yield from _usage(self._controller.bookkeeper.counters)
 
 
-def _usage(rows: Rows) -> Iterator[Metric]:
+def _usage(counters: Counters) -> Iterator[Metric]:
     for name, (field, unit, meaning) in _OF_CLIENTS.items():
         counter = CounterMetricFamily(f"trimtab_client_{name}", meaning, labels=["client", "model"])
-        for key, totals in rows.items():
-            counter.add_metric(client_and_model(key), getattr(totals, field) / unit)
+        for client, models in counters.rows.items():
+            for model, totals in models.items():
+                counter.add_metric([client, model], getattr(totals, field) / unit)
         yield counter
 
 

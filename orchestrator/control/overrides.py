@@ -35,13 +35,13 @@ class Overrides:
     format: Literal[1] = 1
 
     @classmethod
-    def from_json(cls, stored: str | None) -> "Overrides":
+    def from_json(cls, stored: str | None, place: str = "them") -> "Overrides":
         try:
-            return msgspec.json.decode(stored or "{}", type=cls)
+            return cls() if stored is None else msgspec.json.decode(stored, type=cls)
         except (msgspec.DecodeError, RecursionError) as error:
             raise TrimtabError(
                 f"The stored pins and rollouts cannot be read, so the pools keep their sizes ({error}). Go back to the "
-                "release that wrote them, or delete `controller` from the release's state ConfigMap."
+                f"release that wrote them, or delete {place}."
             ) from None
 
     def to_json(self) -> str:

@@ -2,13 +2,13 @@
 
 import itertools
 
-from orchestrator.accounting.record import ANYONE
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Pin
 from orchestrator.control.slis import skew
 from orchestrator.pools import PoolKey
+from orchestrator.usage.record import ANYONE
 
 _DECISIONS_SHOWN, _CLIENTS_SHOWN = 10, 5
 
@@ -17,7 +17,8 @@ def status_of(controller: Controller) -> messages.Status:
     problems = [controller.failure] if controller.failure else []
     if not (observed := controller.observed):
         return messages.Status(problems=problems)
-    spec, history, tokens = observed.spec, controller.recorder.history, controller.bookkeeper.accounts.recent_tokens
+    spec, history = observed.spec, controller.recorder.history
+    tokens = controller.bookkeeper.tenants.recent_tokens(controller.clock.time())
     changes = [
         (change.time_s, change.reason) for change in itertools.islice(reversed(history.changes), _DECISIONS_SHOWN)
     ]

@@ -11,20 +11,21 @@ import grpc
 from envoy.service.auth.v3 import external_auth_pb2_grpc
 from envoy.service.discovery.v3 import ads_pb2_grpc
 
-from orchestrator.accounting.accounts import Accounts
-from orchestrator.accounting.record import VERIFY
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.key_text import KeyText
 from orchestrator.gateway import xds
 from orchestrator.gateway.admission import Admission
 from orchestrator.gateway.keys import Keyring, read_keys
+from orchestrator.gateway.tenants import Tenants
 from orchestrator.gateway.waking import Waker
 from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.gateway import Gateway
+from orchestrator.usage.record import VERIFY
 from router import gateway
 from router.routes import Access, Health, Traits, batch_cluster, routes
 
 Shares = Mapping[str, Mapping[str, float]]
-# Only the leader knows of budgets and wakes models. A gateway that is still connected to a former one must move on.
+# Only the leader knows of lanes and wakes models. A gateway that is still connected to a former one must move on.
 _FIND_LEADER_S = 15
 
 
@@ -76,7 +77,7 @@ class GatewayFeed:
         finally:
             self._own_keys.remove(key)
 
-    def update(self, observed: ObservedState, shares: Shares, accounts: Accounts) -> dict[str, str | None]:
+    def update(self, observed: ObservedState, shares: Shares, tenants: Tenants) -> dict[str, str | None]:
         """Returns what is wrong, by what it is about."""
         if observed.is_leader:
             self._kept_s = time.monotonic()
@@ -98,10 +99,11 @@ class GatewayFeed:
                 model.engine.kind is EngineKind.MOCK,
                 model.router.migration_limit > 0,
                 model.engine.max_model_len or observed.fleet[name].context_tokens,
+                observed.spec.public_name(name),
             )
             for name, model in models.items()
         }
-        access, health = self._access(observed, accounts), _health(observed, shares, accounts)
+        access, health = self._access(observed, tenants), _health(observed, shares, tenants)
         self.discovery.publish(
             {
                 xds.CLUSTERS: [*(gateway.cluster(name, place.frontend_identity) for name in frontends), *collectors],
@@ -112,7 +114,7 @@ class GatewayFeed:
         )
         return {"gateway": self.discovery.refusal, "entries of the keys": self.keyring.problem}
 
-    def _access(self, observed: ObservedState, accounts: Accounts) -> Access:
+    def _access(self, observed: ObservedState, tenants: Tenants) -> Access:
         settings = observed.spec.gateway
         if observed.keys != self._key_text:
             self._key_text = observed.keys
@@ -123,15 +125,26 @@ class GatewayFeed:
             {client: limit for client in clients if (limit := settings.request_limit(client))},
             settings.max_body,
             settings.separate_caches,
-            accounts.lanes.classes(clients, settings, accounts.recent_tokens),
-            accounts.books.budgets.blocked_until_s(settings, time.time()),
+            tenants.lanes.classes(clients, settings, tenants.recent_tokens(time.time())),
+            {client: limits for client in clients if (limits := _limits_of(client, settings, len(clients)))},
             {client: terms.models for client, terms in settings.clients.items() if terms.models is not None},
         )
 
 
-def _health(observed: ObservedState, shares: Shares, accounts: Accounts) -> Health:
+def _limits_of(client: str, settings: Gateway, clients: int) -> dict[str, object]:
+    """The client's part of a `Question` to the sidecar. It is empty if there is nothing to ask."""
+    limits = {
+        "tokens_per_minute": settings.token_budget(client),
+        "max_concurrent": settings.concurrency_limit(client),
+        "has_rivals": clients > 1,
+    }
+    stated = {name: value for name, value in limits.items() if value}
+    return {"priority": settings.priority(client), **stated} if stated else {}
+
+
+def _health(observed: ObservedState, shares: Shares, tenants: Tenants) -> Health:
     """A load balancer must not turn away from all models for one that is down, so any that answers is enough."""
-    failing = accounts.outcomes.failing(time.time())
+    failing = tenants.outcomes.failing(time.time())
     variants = [name for weights in shares.values() for name, share in weights.items() if share and name not in failing]
     for name in variants:
         serving = observed.fleet[name]

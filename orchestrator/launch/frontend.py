@@ -51,7 +51,7 @@ def frontend_command(
         environment[_INTERNAL_MEDIA] = allowed  # the frontend checks an image's URL too
     policy = site.router.queue_policy()
     options = [*site.options(), *options]
-    options += [f"--records={site.records}", f"--variant={site.name}"] if site.records else []
+    options += [f"--records={site.records}"] if site.records else []
     options += ["--file", f"router-policy-config={policy}"] if policy else []
     return Command(entry_point("frontend", options, arguments), environment)
 

@@ -54,6 +54,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         # Guided JSON could otherwise go on with whitespace for ever.
         "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
         "scheduler-cls": f"{WORKER_PACKAGE}.scheduler.InstrumentedScheduler",
+        "scheduling-policy": "priority",  # in order of arrival, where all have the same
         "prefix-caching-hash-algo": "sha256",
         "kv-events-config": site.router.worker_events(ports.kv_events, site.sockets)
         if role.prefills or reads_some

@@ -43,6 +43,8 @@ class Client(Section):
     """Under overload, the lowest waits and is refused first."""
     tokens_per_minute: Count | None = None
     """Prompt and answer tokens together, over all of the gateway's pods. The gateway's own if absent."""
+    max_concurrent: Count | None = None
+    """Requests that it may have open at once, over all of the gateway's pods. The gateway's own if absent."""
     models: list[Text] | None = None
     """The models and adapters that it may ask for and see. All if absent."""
 
@@ -60,6 +62,8 @@ class Gateway(Section):
     """Other limits, by client."""
     tokens_per_minute: Count | None = None
     """Budget for each client that has none of its own."""
+    max_concurrent: Count | None = None
+    """Limit on open requests for each client that has none of its own."""
     clients: Annotated[dict[ClientName, Client], Field(max_length=10_000)] = Field(default_factory=dict)
     """Terms by client, under the names that the keys have."""
     max_body: Annotated[Bytes, Field(le=2**30)] = 45_000_000
@@ -106,13 +110,16 @@ class Gateway(Section):
     def token_budget(self, client: str) -> int | None:
         return (self.clients[client].tokens_per_minute if client in self.clients else None) or self.tokens_per_minute
 
+    def concurrency_limit(self, client: str) -> int | None:
+        return (self.clients[client].max_concurrent if client in self.clients else None) or self.max_concurrent
+
     def priority(self, client: str) -> Priority:
         return self.clients[client].priority if client in self.clients else Priority.NORMAL
 
     @model_validator(mode="after")
     def _keys_for_what_needs_them(self) -> Self:
         limits = (self.requests_per_minute, self.client_requests_per_minute, self.tokens_per_minute, self.clients)
-        if not self.has_keys and any(limits):
+        if not self.has_keys and any((*limits, self.max_concurrent)):
             raise ValueError("limits and priorities go by API key; set keysFile or keysSecret")
         if self.has_keys and self.anonymous:
             raise ValueError("set either anonymous or keys")

@@ -71,6 +71,17 @@ class Controller(Section):
     """An existing TLS Secret for the control API. Without one, the NetworkPolicy lets only `port-forward` reach it."""
 
 
+class Database(Section):
+    image: str = "postgres:17"
+    """A later major version cannot read the files of an earlier one."""
+    size: Annotated[Text, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")] = "20Gi"
+    """Of its claim. Kubernetes takes this and the class only at the first install; later, resize the claim itself."""
+    storage_class: str | None = None
+    """The cluster's default if absent."""
+    pod: Patched = Field(default_factory=Patched)
+    """It also gets the controller's `nodeSelector` and `tolerations`. A change applies when the pod is next deleted."""
+
+
 class ModelCache(Section):
     claim: str | None = None
     """An existing claim that many pods can write to."""
@@ -108,6 +119,10 @@ class Kubernetes(Section):
     registry_secret: str | None = None
     """An existing Secret whose keys, such as `WANDB_API_KEY` or `MLFLOW_TRACKING_URI`, become variables of the
     controller and of the workers that load from a registry."""
+    database_secret: str | None = None
+    """An existing Secret with a PostgreSQL URL under `url`, for usage and records. If absent, the chart runs one."""
+    database: Database = Field(default_factory=Database)
+    """The PostgreSQL that the chart runs."""
     model_cache: ModelCache = Field(default_factory=ModelCache)
     """Where downloaded models are kept. If absent, each pod downloads its own."""
     gpu_nodes: dict[GpuName, dict[str, Text]] = Field(default_factory=dict)

@@ -254,6 +254,13 @@ class Model(Section):
         return pool.shared_memory or usual[self.engine.kind]
 
 
+class Records(Section):
+    retention: PositiveSeconds = 7 * 86_400.0
+    """How long each request's record is kept. Usage is kept for 400 days, whatever this says."""
+    max_size: Bytes = 8 * 2**30
+    """Past this, the oldest records go sooner. One takes about 500 bytes, and 8 more for each block of its prompt."""
+
+
 class Spec(Section):
     gpu_budget: Count | None = None
     """Most GPUs in use at once, over all models. Starting and draining workers count."""
@@ -263,6 +270,7 @@ class Spec(Section):
     """The one address before all models."""
     prices: dict[GpuName, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
     """Per GPU-hour, by GPU type. A pool of no stated type has the price if there is only one."""
+    records: Records = Field(default_factory=Records)
     tracing: Tracing | None = None
     """Sends OpenTelemetry spans of every request."""
     advisory: bool = False

@@ -36,7 +36,6 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--identity", nargs=3, default=(), metavar="FILE", help="an authority, a certificate and a key")
     parser.add_argument("--metrics-port", type=int, help="offer a frontend's metrics there, without its API")
     parser.add_argument("--settings", type=Path, help="a file that overrides the timeouts and the retention")
-    parser.add_argument("--variant", help="the model's name in those records")
     parser.add_argument("--delay", type=float, default=0, help="simulated start-up, in seconds")
     parser.add_argument("--drain-timeout", type=float, default=600)
     parser.add_argument("--step-timeout", type=float, default=300)
@@ -95,7 +94,7 @@ def _run_frontend(options: argparse.Namespace, settings: Settings) -> None:
 
     if options.metrics_port:
         serve_pages(dynamo_hooks.argument("http-host"), options.metrics_port, {"GET /metrics": metrics})
-    with forwarded_records(options.records, options.variant, options.identity) if options.records else nullcontext():
+    with forwarded_records(options.records, options.identity) if options.records else nullcontext():
         dynamo_hooks.run_frontend(lambda: settings.now().drain_s)
 
 

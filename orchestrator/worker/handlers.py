@@ -1,6 +1,7 @@
 """Wraps Dynamo's request handlers, which are private: they answer rightly, say why they refuse, and waste no work."""
 
 import asyncio
+import string
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -20,13 +21,15 @@ from .token_bytes import name_partial_tokens
 from .vision.media import FETCHED, by_content, fetch_media
 
 Generate = Callable[..., Any]  # from a handler and a request to an asynchronous generator of chunks
+_QUEUE_CLASS = "policy-class"  # as the gateway set it, such as `high2`
+_PRIORITIES = {"high": 1, "low": -1, "batch": -2}
 
 
 def install() -> None:
     prefill, decode = handlers.PrefillWorkerHandler, handlers.DecodeWorkerHandler  # the second is also aggregated
     # Each list is in the order in which a request passes them.
-    _wrap(prefill, [_with_media, _with_resumption, _with_refusals, _with_one_choice])
-    _wrap(decode, [_with_lease, _with_media, _with_resumption, _with_refusals, _with_token_bytes])
+    _wrap(prefill, [_with_priority, _with_media, _with_resumption, _with_refusals, _with_one_choice])
+    _wrap(decode, [_with_priority, _with_lease, _with_media, _with_resumption, _with_refusals, _with_token_bytes])
     _skip_abandoned(prefill)
     # The frontend's own words for a request that is too long are "Invalid request", so it is told to pass it on.
     publish, passing = capacity.publish_token_budget, {"reject_prompt_overflow": False, "reject_total_overflow": False}
@@ -53,6 +56,17 @@ def _skip_abandoned(prefill: Any) -> None:
                 yield chunk
 
     prefill.__init__, prefill.generate = listening, skipping
+
+
+def _with_priority(generate: Generate) -> Generate:
+    """The engine then starts the higher one first, and preempts the lower when KV runs out."""
+
+    def ranking(handler: Any, request: dict[str, Any], context: Any, *arguments: Any) -> Any:
+        queue_class = context.metadata.get(_QUEUE_CLASS) or ""
+        routing = (request.get("routing") or {}) | {"priority": _PRIORITIES.get(queue_class.rstrip(string.digits), 0)}
+        return generate(handler, request | {"routing": routing}, context, *arguments)
+
+    return ranking
 
 
 def _with_media(generate: Generate) -> Generate:

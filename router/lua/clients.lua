@@ -24,13 +24,7 @@ function envoy_on_request(handle)
     local answer, body = answer_within_its_models(headers, notes, terms)
     if answer then return handle:respond(answer, body) end
   end
-  -- A time and not a flag, so that the block ends even while the controller is down.
-  local wait_s = (terms.blocked_until_s or 0) - handle:timestamp() / 1000
-  if wait_s > 0 and headers:get(":method") == "POST" then
-    local answer = { [":status"] = "429", ["retry-after"] = string.format("%d", math.ceil(wait_s)) }
-    notes:set("trimtab", "excess", "used up its tokens for the minute")
-    return handle:respond(answer, "")
-  end
+  if terms.limits then notes:set("trimtab", "limits", terms.limits) end
   if not headers:get(CLASS) then headers:add(CLASS, terms.class) end
   notes:set("trimtab", "excess", "sent too many requests")
   notes:set("trimtab", "cost", terms.cost)

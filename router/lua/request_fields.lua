@@ -169,6 +169,9 @@ local function token_of(client)
   return string.char(97 + sum % 26, 97 + math.floor(sum / 26) % 26, 97 + math.floor(sum / 676))
 end
 
+-- An edit that replaces nothing, so that there can be several.
+local function added_member(root, member) return { root.last, root.last - 1, "," .. member } end
+
 local function edits_of(handle, path, root, fields)
   local edits = {}
   for _, name in ipairs(RULES[path] == COMPLETIONS and NULL_IF_EMPTY or {}) do
@@ -180,20 +183,36 @@ local function edits_of(handle, path, root, fields)
   local function states(name) return fields[name] and not fields[name]:is("null") end
   if usual_length and not (states(length) or states("max_completion_tokens")) then
     local stated = string.format("%d", usual_length)
-    local added = { root.first, root.first, '{"' .. length .. '":' .. stated .. "," }
+    local added = added_member(root, '"' .. length .. '":' .. stated)
     edits[#edits + 1] = fields[length] and fields[length]:replaced(stated) or added
   end
   local is_plain_chat = path == "/v1/chat/completions" and not (fields.chat_template_args or fields.chat_template_kwargs)
   if is_plain_chat and handle:metadata():get("marks_clients") then
     local token = token_of(handle:headers():get("x-trimtab-client"))
-    edits[#edits + 1] = { root.last, root.last, ',"chat_template_args":{"client_token":"' .. token .. '"}}' }
+    edits[#edits + 1] = added_member(root, '"chat_template_args":{"client_token":"' .. token .. '"}')
   end
   return edits
+end
+
+-- Each chunk then states the tokens so far, so that a stream which is abandoned is charged exactly.
+local function with_running_usage(root, options)
+  local asking = '"include_usage":true,"continuous_usage_stats":true'
+  if not options then return added_member(root, '"stream_options":{' .. asking .. "}") end
+  if not (options:is_object() or options:is("null")) then return nil end -- the frontend refuses it
+  for name, value, key in options:members() do
+    local is_ours = name == "include_usage" or name == "continuous_usage_stats"
+    if not is_ours then asking = asking .. "," .. key:raw() .. ":" .. value:raw() end
+  end
+  return options:replaced("{" .. asking .. "}")
 end
 
 local function note_for_the_answer(handle, path, fields)
   local notes, options = handle:streamInfo():dynamicMetadata(), fields.stream_options
   if RULES[path] ~= COMPLETIONS then return end
+  notes:set("trimtab", "is_completion", true)
+  if handle:metadata():get("is_mock") then notes:set("trimtab", "is_mock", true) end
+  local wants_running_usage = options and options:get("continuous_usage_stats")
+  if wants_running_usage and wants_running_usage:is("true") then notes:set("trimtab", "shows_running_usage", true) end
   -- The frontend is told to end every stream with its usage, which a client that did not ask would trip over.
   local wants_usage = options and options:get("include_usage")
   if not (wants_usage and wants_usage:is("true")) then notes:set("trimtab", "hides_usage", true) end
@@ -235,5 +254,9 @@ function envoy_on_request(handle)
   note_for_the_answer(handle, path, fields)
   run_again_if_its_worker_is_lost(handle, fields)
   local edits = edits_of(handle, path, root, fields)
+  local is_stream, size = fields.stream and fields.stream:is("true"), size_of(handle, json, fields)
+  if is_stream and RULES[path] == COMPLETIONS then edits[#edits + 1] = with_running_usage(root, fields.stream_options) end
   if #edits > 0 then handle:headers():replace("content-length", body:setBytes(Json.edited(json, edits))) end
+  note_size(handle, size, is_stream)
+  wait_for_admission(handle, size)
 end

@@ -12,7 +12,6 @@ from orchestrator.traffic.trace import read_trace
 from tests.support.client import ask
 from tests.support.deployment import TRIMTAB, running, trimtab
 from tests.support.specs import linear_profile, offline_model, write_spec
-from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -66,12 +65,10 @@ def test_it_goes_on_across_a_restart_of_the_controller_and_keeps_no_text(up, tmp
     trace = tmp_path / "got.jsonl"
     process = recorder(up, "--out", trace)
     ask(up.url, "a secret", 3)
-    wait_for(trace.read_text)
     up.kill_and_await_restart("controller")
-    ask(up.url, "another secret", 4)
-    wait_for(lambda: trace.read_text().count("\n") == 2)
+    up.record_of(ask(up.url, "another secret", 4))
     process.send_signal(signal.SIGINT)
-    assert "the controller changed" in process.communicate(timeout=30)[0]
+    assert "note" not in process.communicate(timeout=30)[0]
     assert [request.output_tokens for request in read_trace(trace).requests] == [3, 4]
     assert "secret" not in trace.read_text()
 

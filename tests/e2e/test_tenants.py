@@ -1,5 +1,6 @@
 """Several clients behind real Envoy and Dynamo, on mock pools: their shares, budgets, usage and trails."""
 
+import itertools
 import json
 import signal
 import socket
@@ -23,9 +24,10 @@ from tests.support.specs import linear_profile, write_spec
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
 
-NAMES = ("web", "other", "sdk", "thrifty", "slow", "vip", "nightly", "lasting")
+NAMES = ("web", "other", "sdk", "thrifty", "slow", "vip", "nightly", "lasting", "dodger", "narrow")
 KEYS = {name: f"sk-{name}-0123456789abcdef" for name in NAMES}
 CLIENTS = {"vip": {"priority": "high"}, "nightly": {"priority": "low"}, "thrifty": {"tokensPerMinute": 600}}
+CLIENTS |= {"dodger": {"tokensPerMinute": 3000}, "narrow": {"maxConcurrent": 2}}
 WAITING = "dynamo_frontend_router_queue_pending_requests"
 
 
@@ -127,8 +129,9 @@ def test_a_request_keeps_its_id_has_a_record_without_text_and_spans_from_gateway
     up.wait_for(lambda: {service for service, _ in spans()} == {"gateway", "m/frontend", "m/prefill", "m/decode"})
     assert [service for service, span in spans() if span.parent_span_id.hex() == "1" * 16] == ["gateway"]
     assert LOGS not in collector[1]
-    texts = [str(record), str(spans()), *(log.read_text() for log in up.logs.iterdir())]
-    assert not any("zanzibar" in text or KEYS["web"] in text or "\x1b[" in text for text in texts)
+    texts = [str(record), str(spans()), *(log.read_text("latin-1") for log in up.logs.iterdir())]
+    assert not any("zanzibar" in text or KEYS["web"] in text for text in texts)
+    assert not any("\x1b[" in log.read_text() for log in up.logs.glob("*.log"))
 
 
 def test_two_clients_with_the_same_ids_do_not_collide_and_one_that_hangs_up_is_charged(up):
@@ -143,12 +146,48 @@ def test_two_clients_with_the_same_ids_do_not_collide_and_one_that_hangs_up_is_c
     assert (record["status"], record["prompt_tokens"]) == (499, 3) and record["output_tokens"]
 
 
+def long_stream(up, client, path="completions", **body):
+    body = {"model": "m", "max_tokens": 5000, "ignore_eos": True, "stream": True} | body
+    return httpx.stream("POST", f"{up.url}/v1/{path}", json=body, headers=key_of(client), timeout=60)
+
+
+def test_abandoned_streams_with_several_choices_are_charged_and_use_up_the_budget(up):
+    statuses, messages = [], [{"role": "user", "content": fresh_prompt(1800)}]
+    prompt_tokens = post(up, "web", messages=messages).json()["usage"]["prompt_tokens"]
+    for _ in range(4):
+        with long_stream(up, "dodger", "chat/completions", messages=messages, n=2, temperature=1) as answer:
+            statuses.append(answer.status_code)
+            assert not any('"usage":{' in line for line in itertools.islice(answer.iter_lines(), 30))
+    assert statuses == [200, 200, 429, 429]
+    up.wait_for(lambda: up.usage("dodger")["requests"] == 4)
+    total = up.usage("dodger")
+    assert (total["prompt_tokens"], total["estimated"]) == (2 * prompt_tokens, 0) and total["output_tokens"] >= 30
+
+
+def test_an_abandoned_stream_is_charged_for_each_of_its_prompts(up):
+    with long_stream(up, "other", prompt=["a b c", "d e"]) as answer:
+        next(line for line in answer.iter_lines() if '"index":1' in line)
+    assert record_of(up, answer.headers["x-request-id"])["prompt_tokens"] == 5
+
+
+def test_a_client_has_only_so_many_requests_open_and_each_that_ends_frees_a_place(up):
+    with long_stream(up, "narrow", prompt="a") as first:
+        with long_stream(up, "narrow", prompt="b") as second:
+            refusal = post(up, "narrow")
+            assert (first.status_code, second.status_code, refusal.status_code) == (200, 200, 429)
+            assert "open at once" in refusal.json()["error"]["message"] and refusal.headers["retry-after"]
+            assert post(up, "web").is_success
+        assert all(post(up, "narrow").is_success for _ in range(10))
+        up.kill_and_await_restart("sidecar")
+        assert post(up, "narrow").is_success
+
+
 def test_limits_say_when_to_return_and_no_change_of_keys_or_controller_refills_them(up):
     assert post(up, "slow").is_success and post(up, "thrifty", fresh_prompt(4000)).is_success
     up.wait_for(lambda: post(up, "thrifty").status_code == 429, 10)
     (up.logs.parent / "keys").write_text(yaml.safe_dump(KEYS | {"new": "sk-new-0123456789abcdef"}))
     up.wait_for(lambda: post(up, "web", headers={"authorization": "Bearer sk-new-0123456789abcdef"}).is_success)
-    up.usage("thrifty")
+    up.wait_for(lambda: up.usage("thrifty")["prompt_tokens"])
     up.kill_and_await_restart("controller")
     for client, cause, least_s in (("slow", "too many requests", 60), ("thrifty", "tokens", 250)):
         refusal = post(up, client)

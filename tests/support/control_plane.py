@@ -6,6 +6,7 @@ from dataclasses import replace
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2
 from orchestrator.control.api.service import ControlService
+from orchestrator.control.bookkeeper import Bookkeeper
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
 from orchestrator.errors import TrimtabError
@@ -68,6 +69,9 @@ class InMemoryBackend:
     async def recall(self, name):
         return self.memory.get(name)
 
+    async def locate(self, name):
+        return f"the place of {name}"
+
     async def announce(self, text, *, is_warning):
         self.events.append(text)
 
@@ -92,9 +96,12 @@ class ControlPlane:
             return True
 
         self.waker = Waker(serves)
-        self.controller = Controller(self.backend, self.backend, self.waker, self._feed_gateway, self.backend)
+        bookkeeper = Bookkeeper(self.backend, None, self.backend.time)  # which stores nothing unless it is run
+        self.controller = Controller(
+            self.backend, self.backend, self.waker, bookkeeper, self._feed_gateway, self.backend
+        )
 
-    def _feed_gateway(self, observed, shares, accounts):
+    def _feed_gateway(self, observed, shares, tenants):
         self.shares = {variant: share for variants in shares.values() for variant, share in variants.items()}
 
     def change_spec(self, models, **top):

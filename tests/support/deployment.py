@@ -49,13 +49,13 @@ def trimtab(*arguments, env=None, timeout_s=300, cwd=None):
 
 
 class Deployment:
-    def __init__(self, spec, arguments, env):
+    def __init__(self, spec, arguments, env, keeps_logs):
         self.mark, self.stack = uuid.uuid4().hex, ExitStack()
-        self.logs = spec.parent / f"logs-{self.mark[:6]}"
+        logs = [f"--logs={spec.parent}/logs-{self.mark[:6]}"] if keeps_logs else []
         self._output = spec.parent / f"up-{self.mark[:6]}.txt"
         moved = gpus.in_use and gpus.move_to_gpus(spec)
         self._on_gpus = bool(moved)
-        command = [*TRIMTAB, "up", str(moved or spec), "--port=0", f"--logs={self.logs}", *arguments]
+        command = [*TRIMTAB, "up", str(moved or spec), "--port=0", *logs, *arguments]
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
                 command, env=os.environ | env | {_MARK: self.mark}, stdout=output, stderr=output
@@ -74,6 +74,10 @@ class Deployment:
     @property
     def url(self):
         return self.wait_for(lambda: re.search(r"Serving \S+ at (\S+)/v1", self.output()), 900)[1]
+
+    @cached_property
+    def logs(self):
+        return Path(self.wait_for(lambda: re.search(r"State and logs are in (.+)\n", self.output()), 900)[1])
 
     def processes(self):
         return json.loads((self.logs / "processes.json").read_text())["processes"]
@@ -177,8 +181,9 @@ class Deployment:
 
 
 @contextmanager
-def running(spec, *arguments, env=None):
-    deployment = Deployment(spec, arguments, env or {})
+def running(spec, *arguments, env=None, keeps_logs=True):
+    """Its state and logs lie beside the spec, or else where `up` chooses."""
+    deployment = Deployment(spec, arguments, env or {}, keeps_logs)
     try:
         assert deployment.url
         yield deployment

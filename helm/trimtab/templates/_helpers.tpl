@@ -44,9 +44,10 @@ app.kubernetes.io/component: controller
 {{ .Values.kubernetes.controller.tokenSecret | default (printf "%s-token" (include "trimtab.prefix" .)) }}
 {{- end }}
 
+{{/* Takes `root` and `image`. */}}
 {{- define "trimtab.image" -}}
-{{- $image := .Values.kubernetes.controller.image }}
-{{- with (.Values.global).imageRegistry }}
+{{- $image := .image }}
+{{- with (.root.Values.global).imageRegistry }}
 {{- $image = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $image "") }}
 {{- end }}
 {{- $image }}

@@ -1,12 +1,13 @@
 {{/*
-A pod of the controller's image, as JSON. Takes `root`, `own` (its template's own part), `selector` (labels that no patch
-may change) and `alone` (leave out what the patch can only mean for the controllers themselves).
+One of the chart's pods, as JSON. Takes `root`, `own` (its template's own part), `selector` (labels that no patch may
+change), `alone` (leave out what the patch can only mean for the controllers themselves) and `part` (the values with its
+own patch, which are the controller's if absent).
 */}}
 {{- define "trimtab.pod" -}}
 {{- $rules := .root.Files.Get "merge-rules.yaml" | fromYaml }}
 {{- $pod := include "trimtab.commonPod" .root | fromYaml }}
 {{- include "trimtab.merge" (dict "base" $pod "patch" .own "rules" $rules) }}
-{{- range list .root.Values.kubernetes.pod .root.Values.kubernetes.controller.pod | compact }}
+{{- range list .root.Values.kubernetes.pod (.part | default .root.Values.kubernetes.controller).pod | compact }}
   {{- $patch := deepCopy (.patch | default dict) }}
   {{- if and $.alone $patch.spec }}
     {{- $_ := unset $patch.spec "topologySpreadConstraints" }}
@@ -51,7 +52,7 @@ spec:
   securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
   containers:
     - name: main
-      image: {{ include "trimtab.image" . | quote }}
+      image: {{ include "trimtab.image" (dict "root" . "image" $controller.image) | quote }}
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext: {readOnlyRootFilesystem: true}
 {{- end }}

@@ -12,7 +12,7 @@ matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: {{ t
 {{- $gateway := .Values.gateway | default dict }}
 {{- $prometheus := dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Values.kubernetes.monitoring.namespace)) }}
 {{- $from := dict }}
-{{- range $name, $components := dict "dynamo" (append $dynamo "controller") "api" (list "gateway" "controller") "gateway" (list "gateway") "senders" (append $frontends "gateway") "verify" (list "verify") "gate" (list "gate") }}
+{{- range $name, $components := dict "dynamo" (append $dynamo "controller") "api" (list "gateway" "controller") "gateway" (list "gateway") "senders" (append $frontends "gateway") "verify" (list "verify") "gate" (list "gate") "controller" (list "controller") }}
 {{- $_ := set $from $name (dict "podSelector" (include "trimtab.pods" (dict "root" $ "components" $components) | fromYaml) | toJson) }}
 {{- end }}
 # Ports go by name, so that each rule holds only on the pods that have the port. What no rule opens is closed.
@@ -48,6 +48,19 @@ spec:
     - {ports: [{port: records}], from: [{{ $from.senders }}]}
     - {ports: [{port: verify}], from: [{{ $from.verify }}]}
     - {ports: [{port: metrics}], from: [{{ $from.gate }}]}
+{{- if not .Values.kubernetes.databaseSecret }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "trimtab.prefix" $ }}-database
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+spec:
+  podSelector: {{- include "trimtab.pods" (dict "root" . "components" (list "database")) | nindent 4 }}
+  policyTypes: [Ingress]
+  ingress:
+    - {ports: [{port: postgres}], from: [{{ $from.controller }}]}
+{{- end }}
 ---
 # These ports ask for no credentials, and carry prompts and KV. Dynamo and NIXL pick theirs at random.
 apiVersion: networking.k8s.io/v1

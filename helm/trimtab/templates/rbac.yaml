@@ -42,9 +42,12 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [{{ include "trimtab.prefix" $ }}-certificates, {{ include "trimtab.prefix" $ }}-last-keys]
+    resourceNames:
+      {{- range list "certificates" "last-keys" "trimtab-db" }}
+      - {{ include "trimtab.prefix" $ }}-{{ . }}
+      {{- end }}
     verbs: [get, patch]
-  {{- with ($.Values.gateway).keysSecret }}
+  {{- range list ($.Values.gateway).keysSecret $.Values.kubernetes.databaseSecret | compact }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote . }}], verbs: [get]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}

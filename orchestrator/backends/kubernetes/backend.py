@@ -26,7 +26,7 @@ from orchestrator.backends.kubernetes.pods import HTTP_PORT
 from orchestrator.backends.kubernetes.pools import DELETION_COST, least_busy, pod_url, serving_of
 from orchestrator.backends.kubernetes.problems import problems_of
 from orchestrator.backends.kubernetes.reconciler import Reconciler
-from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, TRUSTED, Group, Running, gather
+from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, TRUSTED, Group, Running, condition, gather
 from orchestrator.backends.kubernetes.secrets import Secrets
 from orchestrator.backends.kubernetes.specs import Specs
 from orchestrator.backends.kubernetes.state import State
@@ -39,6 +39,10 @@ from orchestrator.spec.kubernetes import Native
 # After an outage Dynamo's watches back off, and its routers would go on sending to a worker that has left.
 _SETTLING_S = 75
 _MAX_PUBLISHED_CHARACTERS = 20_000
+_NO_STORAGE = (
+    "Its claim needs a storage class. If the cluster has no default one, give it one, or name a PostgreSQL of your own "
+    "in kubernetes.databaseSecret"
+)
 _IPV6 = "Pods have IPv6 addresses first, and frontends and the gateway listen on IPv4 only"
 
 
@@ -76,6 +80,15 @@ class KubernetesBackend:
     def certificates(self) -> Certificates:
         return self._secrets.certificates
 
+    def database_url(self) -> str:
+        """Raises a `TrimtabError` that says why there is no database."""
+        for pod in self._cache.pods.snapshot().values():
+            if pod["labels"].get(names.COMPONENT) == "database" and condition(pod, "PodScheduled") is False:
+                raise TrimtabError(f"{pod['name']} is pending ({pod['conditions']['PodScheduled'][1]}). {_NO_STORAGE}")
+        if not self._secrets.database_url:
+            raise TrimtabError(self._secrets.why_no_database)
+        return self._secrets.database_url
+
     async def look(self) -> ObservedState:
         if not self._leads():
             self._reconciler.forget()
@@ -91,9 +104,10 @@ class KubernetesBackend:
             for name, objects in desired.models.items()
         }
         stored = self._state.data.get("controller")
+        place = f"`controller` from the ConfigMap {self._release.own('state')}"
         gateways = {pod["name"]: pod_url(pod, HTTP_PORT) for pod in self._gateways().ready()}
         is_settled, keys = self._is_settled(), self._secrets.keys
-        return ObservedState(spec, fleet, stored, self._problems, self._leads(), is_settled, gateways, keys)
+        return ObservedState(spec, fleet, stored, self._problems, self._leads(), is_settled, gateways, keys, place)
 
     async def resize(self, decision: Decision) -> None:
         if not (desired := self._specs.desired) or not self._leads():
@@ -121,6 +135,9 @@ class KubernetesBackend:
     async def recall(self, name: str) -> str | None:
         return await asyncio.to_thread(self._memory.recall, name)
 
+    async def locate(self, name: str) -> str:
+        return self._memory.locate(name)
+
     async def announce(self, text: str, *, is_warning: bool) -> None:
         if self._leads():
             reason = "Attention" if is_warning else "Decided"
@@ -146,6 +163,7 @@ class KubernetesBackend:
         marks = {pod["annotations"].get(TRUSTED, "") for pod in self._gateways().pods}
         self._secrets.follow_certificates(marks, leads=self._leads())
         self._secrets.follow_keys(desired.spec.gateway.keys_secret, leads=self._leads())
+        self._secrets.follow_database(desired.spec.kubernetes.database_secret, leads=self._leads())
 
     def _gateways(self) -> Group:
         return self._running[""][""][GATEWAY]

@@ -19,11 +19,13 @@ from orchestrator.backends.kubernetes.revisions import RUNNING, TRUSTED, WHOLE
 from orchestrator.backends.kubernetes.template import Workload, pod_template
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
-from router.gateway import ENVOY_FLAGS, bootstrap, socket_address, with_metrics
+from router.gateway import ENVOY_FLAGS, SidecarSockets, bootstrap, socket_address, with_metrics
 
 GATEWAY = "gateway"
 XDS_PORT = 9001
-_ADMIN_PORT = 9901
+_ADMIN_PORT, _SIDECAR_PORT = 9901, 9902
+_SOCKETS = "@trimtab-"
+_LAST_REPORTS_S = 15
 _ENVOY_USER = 101
 # Envoy ends at once on SIGTERM. Marked as failing, it closes each connection after its answer.
 _DRAIN = f"""
@@ -64,8 +66,8 @@ def trusting(body: Native, certificates_mark: str) -> Native:
 
 
 def gateway_pod(release: Release, spec: Spec) -> Native:
-    xds, records = (socket_address(release.own("controller"), port) for port in (XDS_PORT, RECORDS_PORT))
-    config = with_metrics(bootstrap(xds, None, _ADMIN_PORT, records, identity_in_pod(GATEWAY)), METRICS_PORT)
+    xds, sockets = socket_address(release.own("controller"), XDS_PORT), SidecarSockets.beginning_with(_SOCKETS)
+    config = with_metrics(bootstrap(xds, None, _ADMIN_PORT, sockets, identity_in_pod(GATEWAY)), METRICS_PORT)
     flags = [*ENVOY_FLAGS, "--drain-strategy", "immediate", "--service-node", "$(POD_NAME)"]
     # It opens its ports only once a controller has configured it, however long that takes.
     starts = {"httpGet": {"path": "/live", "port": METRICS_PORT}, "periodSeconds": 1, "failureThreshold": 86_400}
@@ -80,7 +82,27 @@ def gateway_pod(release: Release, spec: Spec) -> Native:
         "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _DRAIN]}}},
         "securityContext": {"readOnlyRootFilesystem": True},
     }
-    grace_s = LEAVE_SERVICE_S + max(model.engine.drain_timeout for model in spec.models.values())
+    grace_s = LEAVE_SERVICE_S + _LAST_REPORTS_S + max(model.engine.drain_timeout for model in spec.models.values())
     requests, labels = {"cpu": "500m", "memory": "2Gi"}, release.labels(component=GATEWAY)
     workload = Workload(container, grace_s, requests, peers=labels, user=_ENVOY_USER, calls_api_server=False)
+    workload.sidecars.append(_sidecar(release, spec))
     return pod_template(release, with_certificate(release, workload, GATEWAY), spec.gateway.pod, spec)
+
+
+def _sidecar(release: Release, spec: Spec) -> Native:
+    arguments = [_SOCKETS, f"{release.own('controller')}:{RECORDS_PORT}", f"--live-port={_SIDECAR_PORT}"]
+    program = ["python", "-P", "-m", "orchestrator.gateway.sidecar"]
+    return {
+        "name": "trimtab-sidecar",
+        "image": spec.kubernetes.controller.image,
+        "command": [*program, *arguments, "--identity", *identity_in_pod(GATEWAY)],
+        "resources": {"requests": {"cpu": "100m", "memory": "512Mi"}, "limits": {"memory": "512Mi"}},
+        # Envoy starts after it, so that no request is admitted unasked.
+        "startupProbe": {
+            "httpGet": {"path": "/live", "port": _SIDECAR_PORT},
+            "periodSeconds": 1,
+            "failureThreshold": 120,
+        },
+        "livenessProbe": liveness_probe(_SIDECAR_PORT),
+        "securityContext": {"readOnlyRootFilesystem": True},
+    }

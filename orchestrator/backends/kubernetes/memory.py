@@ -18,6 +18,9 @@ class Memory:
         self._versions: dict[str, str] = {}
         self._texts: dict[str, int] = {}  # their hashes, as stored
 
+    def locate(self, name: str) -> str:
+        return f"the ConfigMap {self._release.own(_suffix(name))}"
+
     def recall(self, name: str) -> str | None:
         self._versions.pop(name, None)
         self._texts.pop(name, None)

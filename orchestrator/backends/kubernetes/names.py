@@ -14,12 +14,12 @@ NAME = "app.kubernetes.io/name"
 COMPONENT = "app.kubernetes.io/component"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MODEL, REVISION, LEADER = "trimtab.dev/model", "trimtab.dev/revision", "trimtab.dev/leader"
-FRONTEND, BATCH, CERTIFICATES = "frontend", "batch", "certificates"
+FRONTEND, BATCH, CERTIFICATES, DATABASE = "frontend", "batch", "certificates", "trimtab-db"
 SELECTORS = (NAME, INSTANCE, COMPONENT, MANAGED_BY, MODEL, REVISION, LEADER)
 
 _MAX_BASE = 44  # leaves room for a component and a revision
 _MAX_PREFIX = 52  # and this for `-controller`
-_CHART_OBJECTS = ("controller", "gateway", "discovery")
+_CHART_OBJECTS = ("controller", "gateway", "discovery", DATABASE)
 
 
 def digest(value: Any, length: int = 6) -> str:

@@ -1,12 +1,14 @@
-"""The release's Secrets: the certificates that the controller makes, and the API keys with a copy of the last ones."""
+"""The release's Secrets: certificates, the API keys with a copy of the last ones, and the database's address."""
 
 import base64
+import secrets
 from collections.abc import Callable, Mapping
+from urllib.parse import quote
 
 from orchestrator.backends import certificates
 from orchestrator.backends.key_text import KeyText
 from orchestrator.backends.kubernetes.api import FORBIDDEN, Api, ApiError
-from orchestrator.backends.kubernetes.names import CERTIFICATES, Release, digest
+from orchestrator.backends.kubernetes.names import CERTIFICATES, DATABASE, Release, digest
 from orchestrator.spec.kubernetes import Native
 
 _LAST_KEYS = "last-keys"
@@ -17,6 +19,9 @@ class Secrets:
     def __init__(self, api: Api, release: Release, blank: Callable[[str], Native]) -> None:
         self.certificates = certificates.issue(release.own("controller"))  # until the stored ones are read
         self.keys: KeyText | None = None
+        self.database_url: str | None = None
+        self.why_no_database = "its Secret has not been read yet"
+        self._password = secrets.token_hex(20)  # until the stored one is read
         self.problems: dict[str, str | None] = {}
         self._api, self._release, self._blank = api, release, blank
         self._are_stored = False
@@ -65,6 +70,29 @@ class Secrets:
             copy = self._get_own(_LAST_KEYS)
             self._copy = entries if _entries(copy) == entries or self._write(_LAST_KEYS, copy, entries) else None
 
+    def follow_database(self, name: str | None, *, leads: bool) -> None:
+        """The last address holds while the API server is away. Without `name`, it is the chart's own database."""
+        try:
+            self.database_url = self._users_database(name) if name else self._own_database(leads=leads)
+        except ApiError as error:
+            self.why_no_database = f"its Secret cannot be read: {error}"
+
+    def _users_database(self, name: str) -> str | None:
+        found = self._api.get("Secret", name)
+        lack = "has no entry `url`" if found else "does not exist"
+        self.why_no_database = f"the Secret {name} of kubernetes.databaseSecret {lack}"
+        return _entries(found).get("url")
+
+    def _own_database(self, *, leads: bool) -> str | None:
+        """Its pod waits for the password, and takes it on at each start. So the claim can outlive the Secret."""
+        found, self.problems[DATABASE] = self._get_own(DATABASE), None
+        if stored := _entries(found).get("password"):
+            self._password = stored
+        elif not (leads and self._write(DATABASE, found, {"password": self._password})):
+            self.why_no_database = f"the Secret {self._release.own(DATABASE)} has not been made"
+            return None
+        return f"postgresql://trimtab:{quote(self._password, safe='')}@{self._release.own(DATABASE)}:5432/postgres"
+
     def _get_own(self, suffix: str) -> Native | None:
         found = self._api.get("Secret", name := self._release.own(suffix))
         if found and not self._release.has_made(found["metadata"]):
@@ -82,7 +110,7 @@ class Secrets:
             else:
                 self._api.create(body | {"data": data})
         except ApiError as error:
-            about = "keys" if suffix == _LAST_KEYS else "certificates"
+            about = "keys" if suffix == _LAST_KEYS else suffix
             self.problems[about] = f"The Secret {self._release.own(suffix)} cannot be written: {error}"
             return False
         return True

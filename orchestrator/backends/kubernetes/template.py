@@ -27,6 +27,7 @@ class Workload:
     user: int = NON_ROOT_ID
     calls_api_server: bool = True
     annotations: Mapping[str, str] = field(default_factory=dict)
+    sidecars: list[Native] = field(default_factory=list)  # trimtab's own, which get the same volumes
 
 
 def pod_template(release: Release, workload: Workload, pod: Pod, spec: Spec) -> Native:
@@ -35,12 +36,16 @@ def pod_template(release: Release, workload: Workload, pod: Pod, spec: Spec) -> 
     # A CPU limit would throttle the engine's loop, and one on storage would count the downloaded model too.
     limits = {name: amount for name, amount in requests.items() if name not in ("cpu", "ephemeral-storage")}
     mounts = [{"name": name, "mountPath": path} for name, (path, _) in workload.volumes.items()]
-    main: Native = workload.container | {
+
+    def completed(container: Native) -> Native:
+        image = _in_registry(container["image"], spec.helm_global.get("imageRegistry"))
+        return container | {"image": image, "volumeMounts": mounts, "terminationMessagePolicy": "FallbackToLogsOnError"}
+
+    sidecars = [*map(completed, workload.sidecars), *pod.sidecars]
+    main: Native = completed(workload.container) | {
         "name": MAIN,
-        "image": _in_registry(workload.container["image"], spec.helm_global.get("imageRegistry")),
         "resources": {"requests": requests, "limits": limits},
         "volumeMounts": [*mounts, *pod.volume_mounts],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     if pod.lock_memory:
         main["securityContext"] = main.get("securityContext", {}) | {"capabilities": {"add": ["IPC_LOCK"]}}
@@ -59,7 +64,7 @@ def pod_template(release: Release, workload: Workload, pod: Pod, spec: Spec) -> 
         "topologySpreadConstraints": workload.peers and [_spread(workload.peers)],
         "priorityClassName": pod.priority_class_name,
         "runtimeClassName": pod.runtime_class_name,
-        "initContainers": [sidecar | {"restartPolicy": "Always"} for sidecar in pod.sidecars],
+        "initContainers": [sidecar | {"restartPolicy": "Always"} for sidecar in sidecars],
         "containers": [without_empty(main)],
         "volumes": volumes,
     }

@@ -17,9 +17,9 @@ from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
 from orchestrator.spec.model import Spec
 
-_Seen = tuple[str, dict[str, Serving], str | None, dict[str, str], dict[str, str], KeyText | None]
+_Seen = tuple[str, dict[str, Serving], str | None, dict[str, str], dict[str, str], KeyText | None, str]
 _ARGUMENTS: dict[str, Any] = {"resize": list[tuple[PoolKey, PoolDecision]]}
-_ARGUMENTS |= dict.fromkeys(("look", "store", "remember", "recall", "announce"), dict)
+_ARGUMENTS |= dict.fromkeys(("look", "store", "remember", "recall", "locate", "announce"), dict)
 
 
 @asynccontextmanager
@@ -30,7 +30,15 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
         try:
             if name == "look":
                 seen = await backend.look()
-                answer: object = (seen.spec.to_json(), seen.fleet, seen.stored, seen.problems, seen.gateways, seen.keys)
+                answer: object = (
+                    seen.spec.to_json(),
+                    seen.fleet,
+                    seen.stored,
+                    seen.problems,
+                    seen.gateways,
+                    seen.keys,
+                    seen.stored_in,
+                )
             elif name == "resize":
                 await backend.resize(dict(arguments))
                 answer = None
@@ -63,8 +71,12 @@ class _Client:
         self._session, self._spec_of = session, lru_cache(1)(Spec.model_validate_json)
 
     async def look(self) -> ObservedState:
-        spec, fleet, stored, problems, gateways, keys = msgspec.json.decode(await self._call("look", {}), type=_Seen)
-        return ObservedState(self._spec_of(spec), fleet, stored, problems, gateways=gateways, keys=keys)
+        spec, fleet, stored, problems, gateways, keys, place = msgspec.json.decode(
+            await self._call("look", {}), type=_Seen
+        )
+        return ObservedState(
+            self._spec_of(spec), fleet, stored, problems, gateways=gateways, keys=keys, stored_in=place
+        )
 
     async def resize(self, decision: Decision) -> None:
         await self._call("resize", list(decision.items()))
@@ -78,6 +90,9 @@ class _Client:
     async def recall(self, name: str) -> str | None:
         text: str | None = msgspec.json.decode(await self._call("recall", {"name": name}))
         return text
+
+    async def locate(self, name: str) -> str:
+        return msgspec.json.decode(await self._call("locate", {"name": name}), type=str)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         await self._call("announce", {"text": text, "is_warning": is_warning})

@@ -6,12 +6,15 @@ import secrets
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import aiohttp
 from platformdirs import user_cache_path
 
+import orchestrator.shared
 import orchestrator.worker
 from orchestrator.backends.certificates import FRONTEND, identity_in
 from orchestrator.backends.local.child import Program
@@ -23,7 +26,7 @@ from orchestrator.launch.worker import UNREGISTER_GRACE_S
 from orchestrator.spec.choices import EngineKind
 from orchestrator.worker.addresses import http_url, reachable
 from orchestrator.worker.cache_api import DEPLOYMENT_TOKEN
-from router.gateway import ENVOY_FLAGS, bootstrap
+from router.gateway import ENVOY_FLAGS, SidecarSockets, bootstrap
 
 _SOCKETS = ("supervisor", "xds", "records")
 _EXIT_S = 30  # what a drained process gets to shut its engine down
@@ -40,6 +43,8 @@ _NOT_INHERITED = (
 
 def copy_worker_package(scratch: Path) -> None:
     shutil.copytree(Path(orchestrator.worker.__file__).parent, scratch / "path" / WORKER_PACKAGE)
+    shared = shutil.copytree(Path(orchestrator.shared.__file__).parent, scratch / "path" / "orchestrator" / "shared")
+    shutil.copy(orchestrator.__file__, shared.parent)
 
 
 def engine_environment(python: Path, scratch: Path, settings: Mapping[str, str]) -> dict[str, str]:
@@ -61,6 +66,7 @@ class Programs:
         """Only this user can open `scratch`, which has the certificates."""
         self.probes, self.scratch = probes, scratch
         self.socket, self._xds_socket, self.records_socket = (scratch / f"{name}.sock" for name in _SOCKETS)
+        self._sidecar_sockets = SidecarSockets.beginning_with(f"{scratch}/")
         self.frontend_identity = identity_in(scratch, FRONTEND)
         self.discovery = {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": str(scratch / "discovery"), **events}
         # Dynamo can put TLS before a worker's requests too, but a frontend then spins a core once it has lost a worker.
@@ -68,16 +74,42 @@ class Programs:
         copy_worker_package(scratch)
 
     def gateway(self, envoy: Path, url: str) -> Program:
-        xds, records = ({"pipe": {"path": str(socket)}} for socket in (self._xds_socket, self.records_socket))
-        argv = [str(envoy), *ENVOY_FLAGS, "--config-yaml", json.dumps(bootstrap(xds, None, None, records))]
+        config = bootstrap({"pipe": {"path": str(self._xds_socket)}}, None, None, self._sidecar_sockets)
+        argv = [str(envoy), *ENVOY_FLAGS, "--config-yaml", json.dumps(config)]
         is_ready, answers = partial(self.probes.healthy, url, "/live"), partial(self.probes.answers, url)
         return Program(argv, os.environ, is_ready, lambda: _EXIT_S, answers)
 
-    def controller(self, options: Options) -> Program:
+    def sidecar(self) -> Program:
+        async def answers(status: int | None = None) -> bool:
+            with suppress(aiohttp.ClientError, TimeoutError):
+                answered, _ = await self.ask_sidecar("/health", timeout_s=2)
+                return status in (None, answered)
+            return False
+
+        argv = [
+            sys.executable,
+            "-P",
+            "-m",
+            "orchestrator.gateway.sidecar",
+            f"{self.scratch}/",
+            str(self.records_socket),
+        ]
+        return Program(argv, os.environ, partial(answers, 200), lambda: _EXIT_S, answers)
+
+    async def ask_sidecar(self, path: str, timeout_s: float) -> tuple[int, str]:
+        connector, timeout = aiohttp.UnixConnector(self._sidecar_sockets.questions), aiohttp.ClientTimeout(timeout_s)
+        async with (
+            aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
+            session.get(f"http://sidecar{path}") as answer,
+        ):
+            return answer.status, await answer.text()
+
+    def controller(self, options: Options, database: Path, began_s: float) -> Program:
         control, file = options.control, self.scratch / "controller.json"
         settings = {"socket": self.socket, "records": self.records_socket, "certificates": self.scratch}
+        state = {"database": database, "began_s": began_s}
         gateway = {"xds": self._xds_socket, "host": options.host, "port": options.port}
-        file.write_text(json.dumps({**settings, **asdict(control), "gateway": gateway}, default=str))
+        file.write_text(json.dumps({**settings, **state, **asdict(control), "gateway": gateway}, default=str))
         argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(file)]
         environment = os.environ | dynamo_environment(LOOPBACK, self.discovery) | _own_log_level()
         listens = partial(self.probes.listens, reachable(control.host), control.metrics_port)

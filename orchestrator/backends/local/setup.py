@@ -1,19 +1,16 @@
 """Gets this machine ready for a spec, quickest refusals first, and starts no process that would stay."""
 
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from platformdirs import user_log_path
-
 from orchestrator.backends.local.engine_env import engine_python, envoy_program, given_python
 from orchestrator.backends.local.host import LOOPBACK, Host, available_memory, claim_free_port, claim_port, find_gpus
 from orchestrator.backends.local.model_files import model_folder, versions_of, with_local_parts
 from orchestrator.backends.local.preflight import fit_to_host
-from orchestrator.errors import InputError, TrimtabError
+from orchestrator.backends.local.state import chosen_folder, own_folder
+from orchestrator.errors import TrimtabError
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Spec
@@ -34,7 +31,7 @@ class ControlOptions:
 class Options:
     host: str = LOOPBACK
     port: int = 0  # 0 picks a free one
-    logs: Path | None = None
+    logs: Path | None = None  # and state; a folder of the spec's own if absent
     engine_python: Path | None = None
     control: ControlOptions = field(default_factory=ControlOptions)
 
@@ -61,7 +58,7 @@ class Setup:
 
 
 @contextmanager
-def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) -> Iterator[Setup]:
+def prepare(checked: CheckedSpec, spec_file: Path, options: Options, say: Callable[[str], None]) -> Iterator[Setup]:
     with ExitStack() as claims:
         port = claim_port(options.host, options.port, claims) if options.port else claim_free_port(claims)
         control = replace(
@@ -71,10 +68,12 @@ def prepare(checked: CheckedSpec, options: Options, say: Callable[[str], None]) 
                 options, options.control.metrics_port, _METRICS_PORT_OFFSET, "--metrics-port", claims
             ),
         )
+        engines = [str(model.engine.kind) for model in checked.spec.models.values()]
+        logs = chosen_folder(options.logs, claims) if options.logs else own_folder(spec_file, engines, port, claims)
         host = Host([], available_memory())
         first = make_ready(checked, host, options, say)
         envoy = envoy_program(say)
-        yield Setup(first, host, replace(options, port=port, control=control), envoy, _log_folder(options.logs), say)
+        yield Setup(first, host, replace(options, port=port, control=control), envoy, logs, say)
 
 
 def make_ready(checked: CheckedSpec, host: Host, options: Options, say: Callable[[str], None]) -> ReadySpec:
@@ -101,15 +100,3 @@ def _side_port(options: Options, chosen: int, offset: int, flag: str, claims: Ex
         with suppress(TrimtabError, OverflowError):
             return claim_port(options.control.host, options.port + offset, claims)
     return claim_free_port(claims)
-
-
-def _log_folder(chosen: Path | None) -> Path:
-    if chosen is None:
-        # Not `ensure_exists`, which refuses a home that others can write to, as a container's often is.
-        (parent := user_log_path("trimtab")).mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
-    try:
-        chosen.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {chosen}: {error.strerror}") from None
-    return chosen.absolute()

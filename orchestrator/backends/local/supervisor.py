@@ -9,22 +9,26 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
+import aiohttp
+
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.local.child import Child, State, Surroundings
 from orchestrator.backends.local.key_file import KeyFile
-from orchestrator.backends.local.memory import Memory
 from orchestrator.backends.local.pool import WorkerProcess
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import Reaper
 from orchestrator.backends.local.revision import Blueprint, Frontend, Machine
 from orchestrator.backends.local.revisions import Revisions
 from orchestrator.backends.local.setup import ReadySpec, Setup
+from orchestrator.backends.local.state import DATABASE, OVERRIDES, Memory
+from orchestrator.errors import TrimtabError
 from orchestrator.pools import PoolKey, WorkerCounts
 from orchestrator.scaling.decision import Decision
 from orchestrator.timeline import EventRecorder
 from orchestrator.worker.addresses import http_url, reachable
 
 _POLL_S = 0.1
+_LAST_REPORTS_S = 300  # for a backlog that is being stored
 
 
 class Supervisor:
@@ -37,10 +41,10 @@ class Supervisor:
         )
         self._machine = Machine(setup, programs, surroundings, tasks)
         self._controller = Child("controller", surroundings)
-        self._gateway, self._keys = Child("gateway", surroundings), KeyFile()
+        self._gateway, self._sidecar = Child("gateway", surroundings), Child("sidecar", surroundings)
+        self._keys = KeyFile()
         self.recorder = EventRecorder({key: pool.initial_size for key, pool in self.spec.pools()})  # monotonic clock
         self._stopping = False
-        self._stored: str | None = None
         self._memory = Memory(setup.logs)
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
         self.adopt(setup.first)
@@ -79,14 +83,16 @@ class Supervisor:
     async def start(self) -> None:
         """Returns once every model answers."""
         began_s, tasks = time.monotonic(), self._machine.tasks
+        controller = self.programs.controller(self.setup.options, self.setup.logs / DATABASE, time.time())
         await self._resize({})
         await _until(lambda: all(child.state is State.READY for child in [*self._frontends(), *self.workers()]))
         for model in self.models.values():
             model.first_startup_s = max((worker.since_s - began_s for worker in model.all[0].workers()), default=None)
         self.recorder.begin(time.monotonic())
-        tasks.create_task(self._controller.run(self.programs.controller(self.setup.options)))
+        tasks.create_task(self._controller.run(controller))
+        tasks.create_task(self._sidecar.run(self.programs.sidecar()))
         tasks.create_task(self._gateway.run(self.programs.gateway(self.setup.envoy, self._own_url)))
-        await _until(lambda: self._controller.state is self._gateway.state is State.READY)
+        await _until(lambda: self._controller.state is self._sidecar.state is self._gateway.state is State.READY)
         self._machine.surroundings.serving.set()
 
     async def stop(self) -> None:
@@ -94,7 +100,14 @@ class Supervisor:
         self._stopping = True
         await _drain(self._frontends())
         await _drain(self.workers())
-        await _drain([self._gateway, self._controller])
+        await _drain([self._gateway])
+        loss = ""
+        with suppress(aiohttp.ClientError, TimeoutError):  # it never started, or the next start shows its loss as a gap
+            _, loss = await self.programs.ask_sidecar("/loss", _LAST_REPORTS_S)
+        await _drain([self._sidecar, self._controller] if loss else [self._sidecar])
+        await _drain([self._controller])
+        if loss:
+            raise TrimtabError(loss)
 
     async def look(self) -> ObservedState:
         fleet = {name: self.models[name].serving() for name in self.spec.models}
@@ -105,7 +118,10 @@ class Supervisor:
             if problem := self.models[name].problem():
                 problems[f"upgrade of {name}"] = f"The old pools of {name} go on serving: {problem}"
         gateways = {self._gateway.name: self._own_url} if self._gateway.state is State.READY else {}
-        return ObservedState(self.spec, fleet, self._stored, problems, gateways=gateways, keys=self._keys.text)
+        stored, place = self._memory.recall(OVERRIDES), await self.locate(OVERRIDES)
+        return ObservedState(
+            self.spec, fleet, stored, problems, gateways=gateways, keys=self._keys.text, stored_in=place
+        )
 
     async def resize(self, decision: Decision) -> None:
         self.recorder.counted(time.monotonic(), {key: counts.ready for key, counts in self.counts().items()})
@@ -114,13 +130,16 @@ class Supervisor:
             await self._resize(decision)
 
     async def store(self, state: str) -> None:
-        self._stored = state
+        self._memory.remember(OVERRIDES, state)
 
     async def remember(self, name: str, text: str) -> None:
         self._memory.remember(name, text)
 
     async def recall(self, name: str) -> str | None:
         return self._memory.recall(name)
+
+    async def locate(self, name: str) -> str:
+        return str(self._memory.file(name))
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         if not self._stopping:
@@ -136,7 +155,7 @@ class Supervisor:
         return [one for model in self.models.values() for revision in model.all for one in revision.frontends]
 
     def _children(self) -> list[Child]:
-        return [self._controller, self._gateway, *self._frontends(), *self.workers()]
+        return [self._controller, self._gateway, self._sidecar, *self._frontends(), *self.workers()]
 
     def _free_name(self, names: Iterable[str]) -> str:
         taken = {child.name for child in self._children()}

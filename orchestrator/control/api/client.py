@@ -1,6 +1,7 @@
 """Calls a running controller."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from orchestrator.control.api import control_pb2, control_pb2_grpc
 from orchestrator.errors import InputError, TrimtabError
 
+QUERY_TIMEOUT_S = 120  # for a call that reads the database
 _REQUESTS = {
     method.name: getattr(control_pb2, method.input_type.name)
     for method in control_pb2.DESCRIPTOR.services_by_name["Control"].methods
@@ -37,6 +39,16 @@ class ControlClient:
             raise self._explain(error) from None
         options = {"preserving_proto_field_name": True, "always_print_fields_with_no_presence": True}
         return dict(MessageToDict(answer, **options))
+
+    def records(
+        self, model: str | None, start_s: float, end_s: float, *, with_hashes: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        """Of the requests that arrived in a span, in order of arrival."""
+        fields = {"model": model, "start_s": start_s, "end_s": end_s, "with_hashes": with_hashes}
+        page: dict[str, Any] = {"cursor": "", "has_more": True}
+        while page["has_more"]:
+            page = self.call("GetRecords", QUERY_TIMEOUT_S, cursor=page["cursor"], **fields)
+            yield from page["requests"]
 
     def _channel(self) -> Any:
         direct = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]

@@ -100,29 +100,51 @@ class Check(_message.Message):
     def __init__(self, model: _Optional[str] = ..., name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
 
 class UsageRequest(_message.Message):
-    __slots__ = ("since_s", "client", "model")
+    __slots__ = ("since_s", "client", "model", "start_s", "end_s", "cuts_s")
     SINCE_S_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    START_S_FIELD_NUMBER: _ClassVar[int]
+    END_S_FIELD_NUMBER: _ClassVar[int]
+    CUTS_S_FIELD_NUMBER: _ClassVar[int]
     since_s: float
     client: str
     model: str
-    def __init__(self, since_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+    start_s: float
+    end_s: float
+    cuts_s: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, since_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ..., start_s: _Optional[float] = ..., end_s: _Optional[float] = ..., cuts_s: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("start_s", "end_s", "rows", "total")
+    __slots__ = ("start_s", "end_s", "rows", "total", "periods", "gaps", "problems")
     START_S_FIELD_NUMBER: _ClassVar[int]
     END_S_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
+    PERIODS_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     start_s: float
     end_s: float
     rows: _containers.RepeatedCompositeFieldContainer[UsageRow]
     total: UsageRow
-    def __init__(self, start_s: _Optional[float] = ..., end_s: _Optional[float] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., total: _Optional[_Union[UsageRow, _Mapping]] = ...) -> None: ...
+    periods: _containers.RepeatedCompositeFieldContainer[Usage]
+    gaps: _containers.RepeatedCompositeFieldContainer[Gap]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, start_s: _Optional[float] = ..., end_s: _Optional[float] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., total: _Optional[_Union[UsageRow, _Mapping]] = ..., periods: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Gap(_message.Message):
+    __slots__ = ("start_s", "end_s", "requests")
+    START_S_FIELD_NUMBER: _ClassVar[int]
+    END_S_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    start_s: float
+    end_s: float
+    requests: float
+    def __init__(self, start_s: _Optional[float] = ..., end_s: _Optional[float] = ..., requests: _Optional[float] = ...) -> None: ...
 
 class UsageRow(_message.Message):
-    __slots__ = ("client", "model", "requests", "errors", "prompt_tokens", "cached_tokens", "output_tokens", "attainment", "untimed", "gpu_hours", "cost", "unpriced_gpu_hours")
+    __slots__ = ("client", "model", "requests", "errors", "prompt_tokens", "cached_tokens", "output_tokens", "attainment", "untimed", "gpu_hours", "cost", "unpriced_gpu_hours", "estimated", "variants", "variant")
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
@@ -135,6 +157,9 @@ class UsageRow(_message.Message):
     GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
     UNPRICED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATED_FIELD_NUMBER: _ClassVar[int]
+    VARIANTS_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
     client: str
     model: str
     requests: float
@@ -147,21 +172,28 @@ class UsageRow(_message.Message):
     gpu_hours: float
     cost: float
     unpriced_gpu_hours: float
-    def __init__(self, client: _Optional[str] = ..., model: _Optional[str] = ..., requests: _Optional[float] = ..., errors: _Optional[float] = ..., prompt_tokens: _Optional[float] = ..., cached_tokens: _Optional[float] = ..., output_tokens: _Optional[float] = ..., attainment: _Optional[float] = ..., untimed: _Optional[float] = ..., gpu_hours: _Optional[float] = ..., cost: _Optional[float] = ..., unpriced_gpu_hours: _Optional[float] = ...) -> None: ...
+    estimated: float
+    variants: _containers.RepeatedCompositeFieldContainer[UsageRow]
+    variant: str
+    def __init__(self, client: _Optional[str] = ..., model: _Optional[str] = ..., requests: _Optional[float] = ..., errors: _Optional[float] = ..., prompt_tokens: _Optional[float] = ..., cached_tokens: _Optional[float] = ..., output_tokens: _Optional[float] = ..., attainment: _Optional[float] = ..., untimed: _Optional[float] = ..., gpu_hours: _Optional[float] = ..., cost: _Optional[float] = ..., unpriced_gpu_hours: _Optional[float] = ..., estimated: _Optional[float] = ..., variants: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., variant: _Optional[str] = ...) -> None: ...
 
 class RequestsRequest(_message.Message):
-    __slots__ = ("id", "limit", "since_s", "client", "model")
+    __slots__ = ("id", "limit", "since_s", "client", "model", "start_s", "end_s")
     ID_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     SINCE_S_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    START_S_FIELD_NUMBER: _ClassVar[int]
+    END_S_FIELD_NUMBER: _ClassVar[int]
     id: str
     limit: int
     since_s: float
     client: str
     model: str
-    def __init__(self, id: _Optional[str] = ..., limit: _Optional[int] = ..., since_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+    start_s: float
+    end_s: float
+    def __init__(self, id: _Optional[str] = ..., limit: _Optional[int] = ..., since_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ..., start_s: _Optional[float] = ..., end_s: _Optional[float] = ...) -> None: ...
 
 class Requests(_message.Message):
     __slots__ = ("requests", "oldest_s")
@@ -172,7 +204,7 @@ class Requests(_message.Message):
     def __init__(self, requests: _Optional[_Iterable[_Union[RequestRecord, _Mapping]]] = ..., oldest_s: _Optional[float] = ...) -> None: ...
 
 class RequestRecord(_message.Message):
-    __slots__ = ("id", "time_s", "client", "model", "variant", "route", "status", "prompt_tokens", "cached_tokens", "output_tokens", "total_s", "gateway_s", "queue_s", "ttft_s", "itl_s", "attains", "prefill_worker", "decode_worker", "block_tokens", "prefix_hashes")
+    __slots__ = ("id", "time_s", "client", "model", "variant", "route", "status", "prompt_tokens", "cached_tokens", "output_tokens", "total_s", "gateway_s", "queue_s", "ttft_s", "itl_s", "attains", "prefill_worker", "decode_worker", "block_tokens", "prefix_hashes", "is_estimated", "prompt_estimate", "max_tokens")
     ID_FIELD_NUMBER: _ClassVar[int]
     TIME_S_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
@@ -193,6 +225,9 @@ class RequestRecord(_message.Message):
     DECODE_WORKER_FIELD_NUMBER: _ClassVar[int]
     BLOCK_TOKENS_FIELD_NUMBER: _ClassVar[int]
     PREFIX_HASHES_FIELD_NUMBER: _ClassVar[int]
+    IS_ESTIMATED_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_ESTIMATE_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     id: str
     time_s: float
     client: str
@@ -213,7 +248,90 @@ class RequestRecord(_message.Message):
     decode_worker: str
     block_tokens: int
     prefix_hashes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., time_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ..., variant: _Optional[str] = ..., route: _Optional[str] = ..., status: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., total_s: _Optional[float] = ..., gateway_s: _Optional[float] = ..., queue_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attains: bool = ..., prefill_worker: _Optional[str] = ..., decode_worker: _Optional[str] = ..., block_tokens: _Optional[int] = ..., prefix_hashes: _Optional[_Iterable[str]] = ...) -> None: ...
+    is_estimated: bool
+    prompt_estimate: int
+    max_tokens: int
+    def __init__(self, id: _Optional[str] = ..., time_s: _Optional[float] = ..., client: _Optional[str] = ..., model: _Optional[str] = ..., variant: _Optional[str] = ..., route: _Optional[str] = ..., status: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., total_s: _Optional[float] = ..., gateway_s: _Optional[float] = ..., queue_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attains: bool = ..., prefill_worker: _Optional[str] = ..., decode_worker: _Optional[str] = ..., block_tokens: _Optional[int] = ..., prefix_hashes: _Optional[_Iterable[str]] = ..., is_estimated: bool = ..., prompt_estimate: _Optional[int] = ..., max_tokens: _Optional[int] = ...) -> None: ...
+
+class RecordsRequest(_message.Message):
+    __slots__ = ("model", "start_s", "end_s", "cursor", "with_hashes")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    START_S_FIELD_NUMBER: _ClassVar[int]
+    END_S_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    WITH_HASHES_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    start_s: float
+    end_s: float
+    cursor: str
+    with_hashes: bool
+    def __init__(self, model: _Optional[str] = ..., start_s: _Optional[float] = ..., end_s: _Optional[float] = ..., cursor: _Optional[str] = ..., with_hashes: bool = ...) -> None: ...
+
+class Records(_message.Message):
+    __slots__ = ("requests", "cursor", "has_more")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[RequestRecord]
+    cursor: str
+    has_more: bool
+    def __init__(self, requests: _Optional[_Iterable[_Union[RequestRecord, _Mapping]]] = ..., cursor: _Optional[str] = ..., has_more: bool = ...) -> None: ...
+
+class HistoryRequest(_message.Message):
+    __slots__ = ("model", "start_s", "end_s")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    START_S_FIELD_NUMBER: _ClassVar[int]
+    END_S_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    start_s: float
+    end_s: float
+    def __init__(self, model: _Optional[str] = ..., start_s: _Optional[float] = ..., end_s: _Optional[float] = ...) -> None: ...
+
+class History(_message.Message):
+    __slots__ = ("model", "requests", "events", "gaps", "problems", "time_s", "gpu_hours")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    requests: float
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    gaps: _containers.RepeatedCompositeFieldContainer[Gap]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    time_s: float
+    gpu_hours: float
+    def __init__(self, model: _Optional[str] = ..., requests: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., time_s: _Optional[float] = ..., gpu_hours: _Optional[float] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("time_s", "text", "is_alert", "desired", "ready")
+    class DesiredEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class ReadyEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    IS_ALERT_FIELD_NUMBER: _ClassVar[int]
+    DESIRED_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    time_s: float
+    text: str
+    is_alert: bool
+    desired: _containers.ScalarMap[str, int]
+    ready: _containers.ScalarMap[str, int]
+    def __init__(self, time_s: _Optional[float] = ..., text: _Optional[str] = ..., is_alert: bool = ..., desired: _Optional[_Mapping[str, int]] = ..., ready: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class TrafficRequest(_message.Message):
     __slots__ = ("model", "cursor")

@@ -86,6 +86,16 @@ class ControlStub(object):
                 request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Requests.FromString,
                 _registered_method=True)
+        self.GetRecords = channel.unary_unary(
+                '/trimtab.v1.Control/GetRecords',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.RecordsRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.Records.FromString,
+                _registered_method=True)
+        self.GetHistory = channel.unary_unary(
+                '/trimtab.v1.Control/GetHistory',
+                request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.HistoryRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.History.FromString,
+                _registered_method=True)
         self.GetTraffic = channel.unary_unary(
                 '/trimtab.v1.Control/GetTraffic',
                 request_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.TrafficRequest.SerializeToString,
@@ -163,6 +173,18 @@ class ControlServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRecords(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetHistory(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetTraffic(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -227,6 +249,16 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.GetRequests,
                     request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.FromString,
                     response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Requests.SerializeToString,
+            ),
+            'GetRecords': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRecords,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.RecordsRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.Records.SerializeToString,
+            ),
+            'GetHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHistory,
+                    request_deserializer=orchestrator_dot_control_dot_api_dot_control__pb2.HistoryRequest.FromString,
+                    response_serializer=orchestrator_dot_control_dot_api_dot_control__pb2.History.SerializeToString,
             ),
             'GetTraffic': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTraffic,
@@ -511,6 +543,60 @@ class Control(object):
             '/trimtab.v1.Control/GetRequests',
             orchestrator_dot_control_dot_api_dot_control__pb2.RequestsRequest.SerializeToString,
             orchestrator_dot_control_dot_api_dot_control__pb2.Requests.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRecords(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/GetRecords',
+            orchestrator_dot_control_dot_api_dot_control__pb2.RecordsRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.Records.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimtab.v1.Control/GetHistory',
+            orchestrator_dot_control_dot_api_dot_control__pb2.HistoryRequest.SerializeToString,
+            orchestrator_dot_control_dot_api_dot_control__pb2.History.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,14 +4,21 @@ import asyncio
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import grpc
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2 as messages
-from orchestrator.control.api.accounts import record_message, usage_message
+from orchestrator.control.api.usage import (
+    PAGE_RECORDS,
+    history_message,
+    record_message,
+    span_asked_for,
+    span_of,
+    usage_message,
+)
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
 from orchestrator.control.rollout.shares import abort, start
@@ -27,9 +34,11 @@ from orchestrator.signals.cache_hits import cache_hit_shares
 from orchestrator.signals.worker_names import worker_names
 from orchestrator.spec.goal import goal_of
 from orchestrator.spec.model import Spec
+from orchestrator.usage.queries import Queries
+from orchestrator.usage.record import Record
 
-_NO_BOOKS = "It is still starting, or another controller leads"
-_USUAL_RECORDS, _MAX_RECORDS = 10, 1000
+_USUAL_RECORDS = 10
+Result = TypeVar("Result")
 _PURGE_TIMEOUT = aiohttp.ClientTimeout(total=600)
 
 
@@ -131,46 +140,59 @@ class ControlService:
         )
 
     async def GetUsage(self, request: messages.UsageRequest, context: Any) -> messages.Usage:
-        keeper, now_s = self._controller.bookkeeper, self._controller.clock.time()
-        spec = keeper.accounts.spec or await context.abort(grpc.StatusCode.ABORTED, keeper.problem or _NO_BOOKS)
         if request.HasField("since_s") and not request.since_s > 0:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "--since must be more than 0 s")
-        start_s, rows = keeper.accounts.books.ledger.since(now_s - (request.since_s or math.inf), spec)
-        if keeper.accounts.has_news:  # so that no crash takes back what was shown
-            await keeper.save(now_s)
-        return usage_message(rows, request, start_s, now_s)
+        await self._controller.bookkeeper.flush()  # for the latest GPU time
+        now_s = self._controller.clock.time()
+        usage = await self._read(lambda queries: usage_message(queries, request, now_s), context)
+        usage.problems.extend(self._store_problems())
+        return usage
 
     async def GetRequests(self, request: messages.RequestsRequest, context: Any) -> messages.Requests:
-        keeper, observed = self._controller.bookkeeper, self._controller.observed
-        if not keeper.accounts.spec:
-            await context.abort(grpc.StatusCode.ABORTED, keeper.problem or _NO_BOOKS)
-        trail, limit = keeper.accounts.trail, min(request.limit or _USUAL_RECORDS, _MAX_RECORDS)
-        since_s = self._controller.clock.time() - (request.since_s or math.inf)
-        found = (
-            trail.find(request.id, limit)
-            if request.id
-            else trail.slowest(limit, since_s, request.client, request.model)
-        )
+        limit, now_s = min(request.limit or _USUAL_RECORDS, PAGE_RECORDS), self._controller.clock.time()
+
+        def find(queries: Queries) -> tuple[list[Record], float | None]:
+            if request.id:
+                return queries.with_id(request.id, limit), queries.oldest_record_s()
+            span = span_asked_for(request, now_s)
+            return queries.slowest(span, limit, request.client, request.model), queries.oldest_record_s()
+
+        (found, oldest_s), observed = await self._read(find, context), self._controller.observed
         variants = {record.variant for record in found}
         fleet = [serving for name, serving in observed.fleet.items() if name in variants] if observed else []
         workers = (worker for serving in fleet for pool in serving.workers.values() for worker in pool)
         names = await worker_names(self._session, workers)
-        oldest_s = trail.records[0].time_s if trail.records else None
         return messages.Requests(requests=[record_message(record, names) for record in found], oldest_s=oldest_s)
 
-    async def GetTraffic(self, request: messages.TrafficRequest, context: Any) -> messages.Traffic:
-        keeper = self._controller.bookkeeper
-        spec = keeper.accounts.spec or await context.abort(grpc.StatusCode.ABORTED, keeper.problem or _NO_BOOKS)
-        name, page = (
-            await _chosen(spec, request.model, context),
-            keeper.accounts.trail.after(request.cursor, _MAX_RECORDS),
+    async def GetRecords(self, request: messages.RecordsRequest, context: Any) -> messages.Records:
+        _, variants = await self._with_variants(request.model, context)
+
+        def next_page(queries: Queries) -> messages.Records:
+            span = span_of(request.start_s, request.end_s)
+            page = queries.in_order_of_arrival(span, variants, request.cursor, PAGE_RECORDS)
+            records = [record_message(record, {}, with_hashes=request.with_hashes) for record in page.records]
+            return messages.Records(requests=records, cursor=page.cursor, has_more=page.has_more)
+
+        return await self._read(next_page, context)
+
+    async def GetHistory(self, request: messages.HistoryRequest, context: Any) -> messages.History:
+        name, variants = await self._with_variants(request.model, context)
+        await self._controller.bookkeeper.flush()  # for the latest events
+        now_s = self._controller.clock.time()
+        history = await self._read(
+            lambda it: history_message(it, span_of(request.start_s, request.end_s), name, variants, now_s), context
         )
-        variants = {name, *spec.shares().get(name, ())}
+        history.problems.extend(self._store_problems())
+        return history
+
+    async def GetTraffic(self, request: messages.TrafficRequest, context: Any) -> messages.Traffic:
+        _, variants = await self._with_variants(request.model, context)
+        page, has_gap = await self._read(lambda it: it.in_order_of_storing(request.cursor, PAGE_RECORDS), context)
         return messages.Traffic(
-            requests=[record_message(it, {}) for it in page.records if (it.variant or it.model) in variants],
+            requests=[record_message(record, {}) for record in page.records if record.variant in variants],
             cursor=page.cursor,
             has_more=page.has_more,
-            has_gap=page.has_gap,
+            has_gap=has_gap,
             time_s=self._controller.clock.time(),
         )
 
@@ -192,9 +214,28 @@ class ControlService:
         try:
             await self._controller.override(change, news)
         except TrimtabError as error:
-            code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, InputError) else grpc.StatusCode.ABORTED
-            await context.abort(code, str(error))
+            await _refuse(error, context)
         return status_of(self._controller)
+
+    async def _read(self, query: Callable[[Queries], Result], context: Any) -> Result:
+        try:
+            return await self._controller.bookkeeper.read(query)
+        except TrimtabError as error:
+            await _refuse(error, context)
+            raise
+
+    async def _with_variants(self, model: str, context: Any) -> tuple[str, set[str]]:
+        observed = self._controller.observed or await context.abort(grpc.StatusCode.ABORTED, "It is still starting")
+        name = await _chosen(observed.spec, model, context)
+        return name, {name, *observed.spec.shares().get(name, ())}
+
+    def _store_problems(self) -> list[str]:
+        return list(filter(None, self._controller.bookkeeper.problems.values()))
+
+
+async def _refuse(error: TrimtabError, context: Any) -> None:
+    code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, InputError) else grpc.StatusCode.ABORTED
+    await context.abort(code, str(error))
 
 
 def choose_model(spec: Spec, name: str) -> str:

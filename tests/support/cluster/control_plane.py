@@ -14,6 +14,9 @@ from tests.support.cluster.network import NODE_IP, SERVICE_RANGE
 from tests.support.waiting import wait_for
 
 PORT, ADMIN_TOKEN = 6443, "admin"
+_CONTROLLERS = (
+    "deployment,replicaset,statefulset,endpointslice,garbagecollector,serviceaccount,disruption,resourcequota"
+)
 RESTRICTED = "pod-security.kubernetes.io/enforce=restricted"
 SERVER = f"https://{NODE_IP}:{PORT}"
 
@@ -63,7 +66,7 @@ class ControlPlane:
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=500",
-            "--controllers=deployment,replicaset,endpointslice,garbagecollector,serviceaccount,disruption,resourcequota",
+            f"--controllers={_CONTROLLERS}",
         )
         self.kubectl("label", "namespace", "default", RESTRICTED)
 
@@ -75,6 +78,7 @@ class ControlPlane:
             f"--secure-port={PORT}",
             f"--service-cluster-ip-range={SERVICE_RANGE}",
             "--authorization-mode=RBAC",
+            "--disable-admission-plugins=StorageObjectInUseProtection",  # its controller needs a real kubelet
             "--allow-privileged",
             "--token-auth-file=tokens.csv",
             "--tls-cert-file=tls.crt",

@@ -20,6 +20,7 @@ class Node:
         self.folder.mkdir()
         self.hosts.touch()
         self.stopping, self.pods, self.has_room = threading.Event(), {}, lambda pod: True
+        self.has_storage = True
         self.api, self._proxies, self._numbers = plane.client(), {}, itertools.count()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -47,21 +48,31 @@ class Node:
     def _run_pods(self, api):
         pods = _items(api, "/api/v1/pods")
         for pod in pods:
-            name, path = pod["metadata"]["name"], "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+            uid, name, path = (
+                pod["metadata"]["uid"],
+                pod["metadata"]["name"],
+                "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"]),
+            )
             if "nodeName" in pod["spec"]:
-                if name not in self.pods:
+                # A StatefulSet's pod comes back under the same name.
+                if name not in self.pods or self.pods[name].pod["metadata"]["uid"] != uid:
                     self.pods[name] = PodProcess(self, pod, next(self._numbers))
                     self.pods[name].start()
-            elif self.has_room(pod):
+            elif not (lack := self._lack_for(pod)):
                 api.post(f"{path}/binding", json={"metadata": {"name": name}, "target": NODE["metadata"]})
             elif not pod["status"].get("conditions"):
-                refusal = {"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu"}
+                refusal = {"type": "PodScheduled", "status": "False", "message": lack}
                 headers = {"Content-Type": "application/merge-patch+json"}
                 api.patch(f"{path}/status", json={"status": {"conditions": [refusal]}}, headers=headers)
         for name in self.pods.keys() - {
             p["metadata"]["name"] for p in pods if "deletionTimestamp" not in p["metadata"]
         }:
             self.pods[name].leaving.set()
+
+    def _lack_for(self, pod):
+        if any("persistentVolumeClaim" in volume for volume in pod["spec"].get("volumes", ())):
+            return None if self.has_storage else "pod has unbound immediate PersistentVolumeClaims"
+        return None if self.has_room(pod) else "Insufficient nvidia.com/gpu"
 
     def _forward_services(self, api):
         slices, names = _items(api, "/apis/discovery.k8s.io/v1/endpointslices"), ["127.0.0.1 localhost\n"]

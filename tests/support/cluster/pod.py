@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -16,6 +17,11 @@ from tests.support.cluster.control_plane import PORT
 from tests.support.cluster.network import NODE_IP, enter_pod_network
 
 ACCOUNT = "/run/secrets/kubernetes.io/serviceaccount"
+
+
+def _send(process, number):
+    if process and process.poll() is None:
+        os.killpg(process.pid, number)
 
 
 class Liveness:
@@ -40,10 +46,10 @@ class PodProcess(threading.Thread):
         self.path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
         self.folder = node.folder / pod["metadata"]["name"]
         self.leaving, self.process, self.ip, self._reported = threading.Event(), None, None, None
-        self._last_state = {}
+        self._last_state, self.sidecars = {}, {}
 
     def run(self):
-        self.folder.mkdir()
+        self.folder.mkdir(exist_ok=True)
         self.ip = enter_pod_network(self.number)
         with (
             self.node.plane.client() as self.api,
@@ -53,22 +59,24 @@ class PodProcess(threading.Thread):
                 with suppress(httpx.HTTPError):  # the API server is away, or a secret is not there yet
                     self._live_once()
                 self.leaving.wait(1)
+            for sidecar in self.sidecars.values():
+                self._end(sidecar, self.pod["spec"]["terminationGracePeriodSeconds"])
             while not self.node.stopping.is_set():
                 with suppress(httpx.HTTPError):
                     self.api.delete(self.path, params={"gracePeriodSeconds": 0})
                     return
 
     def send(self, number):
-        if self.process and self.process.poll() is None:
-            os.killpg(self.process.pid, number)
+        _send(self.process, number)
 
     def _live_once(self):
-        image = self.node.images.get(self.container["image"].partition(":")[0])
+        image = self._image_of(self.container)
         if not image:
             self._report(False, "Pending", waiting={"reason": "ErrImagePull", "message": "401 Unauthorized"})
             return
         self._report(False)
-        self._start(image)
+        self._keep_sidecars_running()
+        self.process = self._start(self.container, image)
         started = "startupProbe" not in self.container
         grace_s = self.pod["spec"]["terminationGracePeriodSeconds"]
         liveness = Liveness(self.container.get("livenessProbe"), lambda: self._passes("livenessProbe"))
@@ -80,6 +88,7 @@ class PodProcess(threading.Thread):
                 started = started or self._passes("startupProbe")
                 self._report(started and "readinessProbe" in self.container and self._passes("readinessProbe"))
                 self._write_secrets()
+                self._keep_sidecars_running()
         if self.process.returncode:
             log = (self.folder / "log").read_text()[-2048:]
             self._last_state = {"terminated": {"reason": "Error", "exitCode": self.process.returncode, "message": log}}
@@ -93,15 +102,33 @@ class PodProcess(threading.Thread):
         self.node.stopping.wait(before_stop.get("sleep", {}).get("seconds", 0))
         if "exec" in before_stop and not self.node.stopping.is_set():
             with suppress(subprocess.TimeoutExpired):
-                subprocess.run(before_stop["exec"]["command"], capture_output=True, timeout=grace_s)
-        self.send(signal.SIGTERM)
-        deadline_s = time.monotonic() + grace_s
-        while self.process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
-            pass
-        self.send(signal.SIGKILL)
-        self.process.wait()
+                hook = self.container | {"command": before_stop["exec"]["command"]}
+                self._start(hook, self._image_of(hook), "hook.log").wait(grace_s)
+        self._end(self.process, grace_s)
 
-    def _start(self, image):
+    def _end(self, process, grace_s):
+        _send(process, signal.SIGTERM)
+        deadline_s = time.monotonic() + grace_s
+        while process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
+            pass
+        _send(process, signal.SIGKILL)
+        process.wait()
+
+    def _image_of(self, container):
+        return self.node.images.get(container["image"].partition(":")[0])
+
+    def _keep_sidecars_running(self):
+        """Those whose images are known. The main container waits for their start, and they outlast it."""
+        for container in self.pod["spec"].get("initContainers", ()):
+            running, image = self.sidecars.get(container["name"]), self._image_of(container)
+            if image and container.get("restartPolicy") and not (running and running.poll() is None):
+                process = self.sidecars[container["name"]] = self._start(container, image, "sidecar.log")
+                while process.poll() is None and not (
+                    self._passes("startupProbe", container) or self.leaving.wait(0.3)
+                ):
+                    pass
+
+    def _start(self, container, image, log_name="log"):
         namespace, account = self.pod["metadata"]["namespace"], self.pod["spec"]["serviceAccountName"]
         token = self.api.post(f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token", json={"spec": {}})
         files = {"token": token.raise_for_status().json()["status"]["token"], "namespace": namespace}
@@ -112,33 +139,32 @@ class PodProcess(threading.Thread):
             "HOME": str(self.folder),
             "KUBERNETES_SERVICE_HOST": NODE_IP,
             "KUBERNETES_SERVICE_PORT": str(PORT),
-            **{
-                k: v
-                for one in self.container.get("envFrom", ())
-                for k, v in self._secret(one["secretRef"]["name"]).items()
-            },
-            **{variable["name"]: self._value(variable) for variable in self.container.get("env", ())},
+            **{k: v for one in container.get("envFrom", ()) for k, v in self._secret(one["secretRef"]["name"]).items()},
+            **{variable["name"]: self._value(variable) for variable in container.get("env", ())},
         }
         mounts = [f"mount --bind {self.folder}/run /run", f"mount --bind {self.node.hosts} /etc/hosts"]
-        for mount in self.container.get("volumeMounts", ()):
+        for mount in container.get("volumeMounts", ()):
             if mount["mountPath"].startswith("/var/cache/"):  # each pod begins with empty caches of its own
                 (volume := self.folder / mount["mountPath"].lstrip("/")).mkdir(parents=True, exist_ok=True)
                 volume.chmod(0o777)
         if (self.folder / "var/cache").exists():
             mounts.append(f"mount --bind {self.folder}/var/cache /var/cache")
-        if self.container.get("securityContext", {}).get("readOnlyRootFilesystem"):
+        mounts += self._mounts_of_claims(container)
+        if container.get("securityContext", {}).get("readOnlyRootFilesystem"):
             mounts.append("mount -o remount,bind,ro /")
         command = shlex.join(
-            re.sub(r"\$(\$|\((\w+)\))", lambda m: environment.get(m[2], "$"), word)
-            for word in self.container["command"]
+            re.sub(r"\$(\$|\((\w+)\))", lambda m: environment.get(m[2], "$"), word) for word in container["command"]
         )
-        context = self.pod["spec"].get("securityContext", {}) | self.container.get("securityContext", {})
+        context = self.pod["spec"].get("securityContext", {}) | container.get("securityContext", {})
         if user := context.get("runAsUser"):  # it may read all, since its programs lie in root's folders, but not write
-            reading = "--inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
+            (self.folder / "passwd").write_text(f"root:x:0:0::/root:\nuser:x:{user}:{user}::/:\n")
+            if container["image"].startswith("postgres"):  # whose image has its user
+                mounts.insert(0, f"mount --bind {self.folder}/passwd /etc/passwd")
+            reading = "--securebits=+no_setuid_fixup --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
             command = f"setpriv --reuid={user} --regid={user} --clear-groups {reading} --pdeathsig=KILL {command}"
         script = " && ".join([*mounts, f"exec {command}"])
-        with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(
+        with (self.folder / log_name).open("a") as log:
+            return subprocess.Popen(
                 ["setpriv", "--pdeathsig=KILL", "unshare", "--mount", "sh", "-c", script],
                 env=environment,
                 cwd="/",
@@ -146,6 +172,19 @@ class PodProcess(threading.Thread):
                 stderr=log,
                 start_new_session=True,
             )
+
+    def _mounts_of_claims(self, container):
+        """A claim is a folder that lasts as long as its object does."""
+        claims = {volume["name"]: volume.get("persistentVolumeClaim") for volume in self.pod["spec"].get("volumes", ())}
+        for mount in container.get("volumeMounts", ()):
+            if claim := claims[mount["name"]]:
+                path = f"/api/v1/namespaces/{self.pod['metadata']['namespace']}/persistentvolumeclaims/{claim['claimName']}"
+                folder = (
+                    self.node.plane.folder / "claims" / self.api.get(path).raise_for_status().json()["metadata"]["uid"]
+                )
+                folder.mkdir(parents=True, exist_ok=True)
+                folder.chmod(0o777)
+                yield f"mount --bind {folder} {mount['mountPath']}"
 
     def _value(self, variable):
         source = variable.get("valueFrom", {})
@@ -185,8 +224,12 @@ class PodProcess(threading.Thread):
             (self.folder / "draft").write_text(text)
             (self.folder / "draft").replace(folder / name)
 
-    def _passes(self, probe):
-        target = self.container[probe]["httpGet"]
+    def _passes(self, name, container=None):
+        probe = (container or self.container)[name]
+        if "tcpSocket" in probe:
+            with socket.socket() as connection:
+                return connection.connect_ex((self.ip, probe["tcpSocket"]["port"])) == 0
+        target = probe["httpGet"]
         with suppress(httpx.HTTPError):
             return self.prober.get(f"http://{self.ip}:{target['port']}{target['path']}").is_success
         return False

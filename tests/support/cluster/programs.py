@@ -1,35 +1,25 @@
 """Kubernetes, etcd, Helm and SeaweedFS from conda-forge, and the images' contents from their own install steps."""
 
-import asyncio
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import rattler
-from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 from orchestrator.backends.local.engine_env import envoy_program
+from tests.support.postgres import postgres_programs
+from tests.support.programs import conda_programs
 
 PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm=4.2", "etcd", "seaweedfs"]
 _IMPORTS = {
-    "controller": "orchestrator.control.in_cluster, orchestrator.cli, kubernetes.client.api_client",
+    "controller": "orchestrator.control.in_cluster, orchestrator.cli, psycopg, kubernetes.client.api_client",
     "worker": "trimtab_worker.__main__, dynamo.frontend.main, dynamo.mocker.main",
 }
 
 
 def cluster_programs():
-    prefix = user_cache_path("trimtab-tests", ensure_exists=True) / "-".join(PACKAGES)
-
-    async def install():
-        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, prefix, show_progress=False)
-
-    if not (prefix / "complete").exists():
-        asyncio.run(install())
-        (prefix / "complete").touch()
-    return prefix / "bin"
+    return conda_programs(*PACKAGES)
 
 
 def build_images(folder, checkout=".", name="trimtab", constraints=None):
@@ -49,4 +39,5 @@ def build_images(folder, checkout=".", name="trimtab", constraints=None):
         f"{name}-controller": folder / "controller/bin",
         f"{name}-worker": folder / "worker/bin",
         "envoyproxy/envoy": envoy_program(print).parent,
+        "postgres": postgres_programs(),
     }
