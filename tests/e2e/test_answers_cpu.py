@@ -78,6 +78,27 @@ def test_tools_are_refused_where_the_chat_template_has_no_place_for_them(up, pat
     assert answer.status_code == 400 and "`tools` is not supported by this model" in answer.json()["error"]["message"]
 
 
+def test_the_engine_starts_a_high_request_before_the_low_ones_that_waited_longer(up):
+    """Past the gateway, which would hold the low ones back."""
+    url, decode, began = up.frontend_url(), up.port_url("decode-0"), []
+
+    def send(queue_class, length, into=None):
+        return ask(url, "Count.", length, into=into, headers={"x-dynamo-meta-policy-class": queue_class})
+
+    def waiting():
+        return metric(decode, "vllm:num_requests_waiting")
+
+    with ThreadPoolExecutor(12) as threads:
+        # They fill all eight places, and one of them ends long before the others.
+        for length in (60, *[120] * 7):
+            threads.submit(send, "low0", length)
+        up.wait_for(lambda: metric(decode, "vllm:num_requests_running") == 8)
+        for count, queue_class in enumerate(("low0", "low0", "standard", "high1"), 1):
+            threads.submit(send, queue_class, 3).add_done_callback(lambda _, name=queue_class: began.append(name))
+            up.wait_for(lambda count=count: waiting() == count)
+    assert began == ["high1", "standard", "low0", "low0"]
+
+
 def test_requests_on_a_killed_worker_get_their_undisturbed_answers_or_an_error(up):
     story, length, letters = "Tell me a story.", 60, {"guided_regex": "[a-z ]{2000}", "ignore_eos": False}
     movable = [{}, {"seed": 7, "temperature": 1}, {"frequency_penalty": 1.5}]

@@ -46,7 +46,9 @@ def test_the_second_release_loses_no_request_with_keys_or_without_a_gateway(seco
     node.images, one, release = node.images | images, {"replicas": 1}, Release(node, name)
     values = {"models": {"m": model_section(engine={"kind": "mock"}, pools={"aggregated": {"max": 1}})}}
     if name == "keyed":
-        node.plane.kubectl("create", "secret", "generic", "keys", "--from-literal=web=web-key-1234")
+        node.plane.kubectl(
+            "create", "secret", "generic", "keys", *(f"--from-literal={one}={one}-key-1234" for one in ("web", "early"))
+        )
         values["gateway"] = one | {"keysSecret": "keys"}
     monkeypatch.setenv("OPENAI_API_KEY", "web-key-1234")
     old = {"workerImage": "second-worker:1", "controller": one | {"image": "second-controller:1"}, "frontend": one}
@@ -54,11 +56,15 @@ def test_the_second_release_loses_no_request_with_keys_or_without_a_gateway(seco
     service = "gateway" if name == "keyed" else "m"
     release.wait_until_answered(service, headers={"x-api-key": "web-key-1234"})
     before = {pod["metadata"]["name"] for pod in release.items("pods")}
+    if name == "keyed":
+        ask(release.url(service), "hello", 77, headers={"x-api-key": "early-key-1234"})
+        release.wait_for(lambda: release.counted("--client=early") == (1, 77))
     # That release's frontends can lose a request that comes over a kept connection just as they leave.
     with load(release.url(service), 4, 100, 50, keeps_connections=name == "keyed") as outcomes:
         release.install(values | {"kubernetes": {"controller": one, "frontend": one}}, "--wait")
         release.wait_until_gone(before)
     assert not errors(outcomes) and not release.status()["problems"]
+    assert release.counted("--client=early") == ((1, 77) if name == "keyed" else (0, 0))
     assert release.record_of(release.wait_until_answered("m", headers={"x-api-key": "web-key-1234"}))["model"] == "m"
     assert node.plane.helm("uninstall", name).returncode == 0
 

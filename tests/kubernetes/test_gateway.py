@@ -1,20 +1,20 @@
 import json
 import signal
-import socket
-import ssl
 import time
-from contextlib import ExitStack, suppress
 from functools import partial
 
 import grpc
-import msgpack
+import httpx
+import msgspec
 import pytest
 import yaml
 
 from orchestrator.backends.kubernetes.names import digest
 from orchestrator.backends.kubernetes.revisions import TRUSTED
+from orchestrator.shared.outbox import Batch
 from orchestrator.traffic.trace import read_trace
 from tests.support import gateway_checks as checks
+from tests.support.books import gateway_entry
 from tests.support.client import metric
 from tests.support.cluster.release import Release
 from tests.support.deployment import trimtab
@@ -87,18 +87,13 @@ def test_keys_are_in_no_config_map_and_only_a_gateway_gets_them(release):
 
 
 def test_a_report_from_a_stranger_is_not_counted(release):
-    def send(tls):
-        with suppress(OSError), ExitStack() as stack:
-            connection = stack.enter_context(socket.create_connection((host, 9002), 5))
-            if tls:
-                connection = stack.enter_context(ssl._create_unverified_context().wrap_socket(connection))
-            connection.sendall(msgpack.packb(("gateway", [(0, report)])))
-            connection.recv(1)
-
     host = release.address("controller").partition(":")[0]
-    report = {"began_ms": time.time() * 1000, "id": "forged", "status": 400}
-    send(tls=False)
-    send(tls=True)
+    batch = Batch("stranger", "gateway", 0, [gateway_entry(time.time(), "forged", status=400)])
+    for scheme in ("http", "https"):
+        with pytest.raises(httpx.TransportError):
+            httpx.post(
+                f"{scheme}://{host}:9002/reports", content=msgspec.msgpack.encode(batch), verify=False, trust_env=False
+            )
     release.record_of(post(release.url("gateway")))
     assert release.command("requests", "forged").returncode == 1
 

@@ -50,6 +50,7 @@ def test_each_port_is_open_only_to_those_who_need_it(plane, tmp_path):
         ("frontend", 9090): {PROMETHEUS, *dynamo},
         ("decode", 9090): {PROMETHEUS, *dynamo},
         ("prefill", 9097): dynamo,
+        ("database", 5432): {"controller"},
         ("controller", 9000): set(),
         ("controller", 9001): {"gateway"},
         ("controller", 9002): {"gateway", "frontend"},

@@ -18,8 +18,9 @@ def otlp_receiver():
     def export(request, _):
         for resource in request.resource_spans:
             (service,) = (one.value.string_value for one in resource.resource.attributes if one.key == "service.name")
-            # The protocol's later name for this field is `scope_spans`.
-            spans.extend((service, span) for scope in resource.instrumentation_library_spans for span in scope.spans)
+            # By its number, since two installed packages bring this protocol, under different names for the field.
+            scopes = getattr(resource, resource.DESCRIPTOR.fields_by_number[2].name)
+            spans.extend((service, span) for scope in scopes for span in scope.spans)
         return b""
 
     methods = {"Export": grpc.unary_unary_rpc_method_handler(export, messages.ExportTraceServiceRequest.FromString)}

@@ -178,10 +178,9 @@ class PodProcess(threading.Thread):
         claims = {volume["name"]: volume.get("persistentVolumeClaim") for volume in self.pod["spec"].get("volumes", ())}
         for mount in container.get("volumeMounts", ()):
             if claim := claims[mount["name"]]:
-                path = f"/api/v1/namespaces/{self.pod['metadata']['namespace']}/persistentvolumeclaims/{claim['claimName']}"
-                folder = (
-                    self.node.plane.folder / "claims" / self.api.get(path).raise_for_status().json()["metadata"]["uid"]
-                )
+                path = f"/api/v1/namespaces/default/persistentvolumeclaims/{claim['claimName']}"
+                uid = self.api.get(path).raise_for_status().json()["metadata"]["uid"]
+                folder = self.node.plane.folder / "claims" / uid
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o777)
                 yield f"mount --bind {folder} {mount['mountPath']}"

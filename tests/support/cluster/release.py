@@ -85,6 +85,13 @@ class Release:
         )
         return json.loads(run.stdout)["requests"][0]
 
+    def counted(self, *flags):
+        """Requests and output tokens, or None while usage cannot be read."""
+        run = self.command("usage", "--json", *flags)
+        return (
+            None if run.returncode else tuple(map(json.loads(run.stdout)["total"].get, ("requests", "output_tokens")))
+        )
+
     def secret(self, suffix):
         data = self.api.get(f"/api/v1/namespaces/default/secrets/{self.name}-{suffix}").json().get("data", {})
         return {name: base64.b64decode(value) for name, value in data.items()}
