@@ -56,6 +56,7 @@ def fill_a_month(database, end_s):
         for period_s in (HOUR_S, DAY_S):
             for start_s in range(end_s - 32 * DAY_S, end_s, period_s):
                 columns = {"period_s": sa.literal(period_s), "start_s": sa.literal(start_s)}
+                columns["requests"] = sa.literal(1000 * period_s // HOUR_S)
                 copy = sa.select(*(columns.get(one.name, one) for one in usage.c)).where(usage.c.period_s == 0)
                 connection.execute(usage.insert().from_select(list(usage.c), copy))
     engine.dispose()

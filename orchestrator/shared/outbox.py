@@ -23,7 +23,7 @@ GATEWAY, FRONTEND = "gateway", "frontend"  # the kinds of sender
 INTERVAL_S = 0.25  # between deliveries, unless there is a backlog
 MAX_KEPT_BYTES = 128 * 2**20
 _OVERHEAD_BYTES = 150  # that Python needs to keep one report
-_MAX_BATCH_REPORTS, _MAX_BATCH_BYTES = 1000, 4 * 2**20
+_MAX_BATCH_REPORTS, _MAX_BATCH_BYTES = 2000, 4 * 2**20
 _TIMEOUT_S = 5
 
 

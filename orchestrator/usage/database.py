@@ -15,6 +15,7 @@ from alembic.util import CommandError
 from orchestrator.errors import TrimtabError
 
 VERSION_TABLE = "trimtab_version"
+_SQLITE_CACHE_KIB = 16 * 1024  # holds the pages that a batch changes, which would otherwise be written twice
 _MIGRATION_LOCK = 0x7472696D  # any number that other users of a PostgreSQL database are unlikely to lock
 # Without these, a server or a network that goes silent would hold the controller's one connection for many minutes.
 _POSTGRES_TIMEOUTS = {
@@ -117,9 +118,13 @@ class Postgres:
 def _sqlite_engine(path: Path) -> sa.Engine:
     # With SQLite's usual rollback journal, the one file is the whole database whenever no transaction runs.
     def connect() -> sqlite3.Connection:
-        return sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)
+        connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)
+        connection.execute(f"PRAGMA cache_size = -{_SQLITE_CACHE_KIB}")
+        return connection
 
-    engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.StaticPool, hide_parameters=True)
+    engine = sa.create_engine(
+        "sqlite://", creator=connect, paramstyle="named", poolclass=sa.StaticPool, hide_parameters=True
+    )
     # Python's driver would begin a transaction only at the first change of a row.
     sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
     return engine

@@ -129,11 +129,11 @@ class Ledger:
         insert = sqlite.insert(usage) if is_sqlite else postgresql.insert(usage)
         sums = {name: usage.c[name] + insert.excluded[name] for name in Totals.__struct_fields__}
         values = [
-            {"deployment": self._deployment, "period_s": period_s, "start_s": start_s, **account._asdict()}
-            | asdict(totals)
-            for (period_s, start_s, account), totals in rows.items()
+            {"deployment": self._deployment, "period_s": period_s, "start_s": start_s}
+            | {"client": client, "model": model, "variant": variant, **asdict(totals)}
+            for (period_s, start_s, (client, model, variant)), totals in rows.items()
         ]
-        self._connection.execute(insert.on_conflict_do_update(index_elements=usage.primary_key, set_=sums), values)
+        self._execute_for_each(insert.on_conflict_do_update(index_elements=usage.primary_key, set_=sums), values)
 
     def add_holdings(self, holdings: Iterable[Holding]) -> None:
         """Time that has been counted before, by this controller or another, is left out."""
@@ -234,7 +234,7 @@ class Ledger:
             self._replace_usage(before[key], record)
         if after:
             rows = [{name: getattr(it, name) for name in _JOINED} | {"row": numbers[key]} for key, it in after.items()]
-            self._connection.execute(requests.update().where(requests.c.number == sa.bindparam("row")), rows)
+            self._execute_for_each(requests.update().where(requests.c.number == sa.bindparam("row")), rows)
 
     def _replace_usage(self, old: Record, new: Record) -> None:
         self.corrections[new.client] += new.tokens - old.tokens
@@ -248,7 +248,12 @@ class Ledger:
 
     def _insert(self, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
         if rows:
-            self._connection.execute(table.insert().values(deployment=self._deployment), rows)
+            self._execute_for_each(table.insert().inline(), [row | {"deployment": self._deployment} for row in rows])
+
+    def _execute_for_each(self, statement: sa.Insert | sa.Update, rows: list[dict[str, Any]]) -> None:
+        """The rows go to the driver as they are. Having SQLAlchemy prepare each took a fifth of all the time."""
+        compiled = statement.compile(self._connection, column_keys=list(rows[0]))
+        self._connection.exec_driver_sql(str(compiled), rows)
 
     def _delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
         self._connection.execute(table.delete().where(table.c.deployment == self._deployment, *conditions))

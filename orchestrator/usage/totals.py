@@ -5,6 +5,7 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from orchestrator.usage.record import Record
 
@@ -51,8 +52,8 @@ class Totals(Struct, array_like=True, gc=False):
         return self.prompt_tokens + self.output_tokens
 
     def add(self, other: "Totals", sign: int = 1) -> None:
-        for field in self.__struct_fields__:
-            if amount := getattr(other, field):
+        for field, amount in zip(self.__struct_fields__, astuple(other), strict=True):
+            if amount:
                 setattr(self, field, getattr(self, field) + sign * amount)
 
 

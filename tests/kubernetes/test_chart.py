@@ -8,6 +8,7 @@ import yaml
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.objects import desired_state
 from orchestrator.spec.document import parse_document
+from orchestrator.spec.kubernetes import Database
 from tests.support.cluster.chart import all_objects, chart_objects, templates
 from tests.support.cluster.release import COLLECTIONS
 from tests.support.deployment import trimtab
@@ -54,6 +55,7 @@ def test_as_a_subchart_it_takes_the_parents_registry_and_labels_or_installs_noth
     objects += desired_state(parse_document(text.encode(), "values"), Release("r", "default")).objects()
     pods = templates(objects).values()
     assert {pod["spec"]["containers"][0]["image"].removeprefix("mirror.example.com") for pod in pods} == {
+        "/postgres:17",
         "/team/worker:1",
         "/controller:1",
         "/envoyproxy/envoy:v1.40.2",
@@ -148,6 +150,12 @@ def test_one_patch_reaches_every_pod_and_a_parts_own_goes_over_it(plane, tmp_pat
     top = {"kubernetes": {"pod": limited_to("4")}}
     pods = templates(all_objects(plane, write_spec(tmp_path, top, pools={"decode": {"pod": limited_to("9")}})))
     limits = {name: pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] for name, pod in pods.items()}
-    assert limits == dict.fromkeys(("controller", "gate", "verify", "gateway", "frontend", "prefill"), "4") | {
-        "decode": "9"
-    }
+    assert limits == dict.fromkeys(
+        ("controller", "gate", "verify", "database", "gateway", "frontend", "prefill"), "4"
+    ) | {"decode": "9"}
+
+
+def test_the_database_has_the_defaults_that_the_reference_states(plane, tmp_path):
+    (found,) = [body["spec"] for body in chart_objects(plane, write_spec(tmp_path)) if body["kind"] == "StatefulSet"]
+    assert found["template"]["spec"]["containers"][0]["image"] == Database().image
+    assert found["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] == Database().size

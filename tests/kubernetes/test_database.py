@@ -16,12 +16,12 @@ pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 MODELS = {"m": model_section(engine={"kind": "mock"}, pools={"aggregated": {"max": 2}})}
 
 
-def values(controllers=1, **kubernetes):
+def values(replicas=1, **kubernetes):
     one = {"replicas": 1}
     return {
         "models": MODELS,
-        "gateway": one,
-        "kubernetes": {"controller": {"replicas": controllers}, "frontend": one, **kubernetes},
+        "gateway": {"replicas": replicas},
+        "kubernetes": {"controller": {"replicas": replicas}, "frontend": one, **kubernetes},
     }
 
 
@@ -39,7 +39,7 @@ def test_no_request_goes_uncounted_without_storage_a_database_or_a_leader_and_us
         release.wait_for(lambda: release.counted() == (len(answers), 5 * len(answers)))
 
     node.has_storage = False
-    release.install(values(controllers=2), "--wait")
+    release.install(values(replicas=2), "--wait")
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: send(), range(8)))
     assert "storage class" in problems(release) and "unbound" in release.command("usage").stderr
@@ -54,7 +54,9 @@ def test_no_request_goes_uncounted_without_storage_a_database_or_a_leader_and_us
         frozen.send(signal.SIGSTOP)
         release.wait_for(lambda: release.leader() not in (leader, None, ""))
         frozen.send(signal.SIGCONT)
-        release.wait_until_gone(release.delete_pods("gateway"))
+        gateway = release.items("pods", component="gateway")[0]["metadata"]["name"]
+        release.api.delete(f"/api/v1/namespaces/default/pods/{gateway}")
+        release.wait_until_gone({gateway})
     wait_until_all_are_counted()
     assert "Gap" not in release.command("usage").stdout
 

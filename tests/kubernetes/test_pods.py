@@ -105,7 +105,7 @@ def test_a_patch_of_what_only_the_controllers_have_leaves_the_charts_other_pods_
 def test_every_pod_passes_restricted_with_the_containers_that_a_patch_adds(plane, tmp_path):
     added = {"spec": {"initContainers": [{"name": "warm", "image": "busybox"}]}}
     pods = templates(all_objects(plane, patched(tmp_path, added, ("prefill", "decode"))))
-    assert pods.keys() == {"controller", "gate", "verify", "gateway", "frontend", "prefill", "decode"}
+    assert pods.keys() == {"controller", "gate", "verify", "database", "gateway", "frontend", "prefill", "decode"}
     for template in pods.values():
         assert (answer := admission(plane, template)).status_code == 201, answer.text
 

@@ -1,3 +1,4 @@
+{{/* Its defaults stand here, since `helm upgrade --reuse-values` takes none from a newer chart. */}}
 {{- define "trimtab.databasePod" -}}
 {{- $data := "/var/cache/database/data" }}
 spec:
@@ -5,7 +6,7 @@ spec:
   securityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999, fsGroupChangePolicy: OnRootMismatch}
   containers:
     - name: main
-      image: {{ include "trimtab.image" (dict "root" . "image" .Values.kubernetes.database.image) | quote }}
+      image: {{ include "trimtab.image" (dict "root" . "image" ((.Values.kubernetes.database).image | default "postgres:17")) | quote }}
       # The files are made under another name first, so a folder that exists is never made anew. The password is set at
       # each start, since the claim outlives the release and its Secret.
       command:
@@ -36,7 +37,7 @@ spec:
 
 {{- if and (include "trimtab.enabled" .) (not .Values.kubernetes.databaseSecret) }}
 {{- $prefix := include "trimtab.prefix" . }}
-{{- $database := .Values.kubernetes.database }}
+{{- $database := .Values.kubernetes.database | default dict }}
 {{- $selector := merge (dict "app.kubernetes.io/component" "database") (include "trimtab.selector" . | fromYaml) }}
 {{- $labels := merge (deepCopy $selector) (include "trimtab.commonLabels" . | fromYaml) }}
 apiVersion: apps/v1
@@ -52,7 +53,7 @@ spec:
   updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {{ toJson $selector }}
-  template: {{- include "trimtab.pod" (dict "root" . "own" (include "trimtab.databasePod" . | fromYaml) "selector" $selector "part" $database) | fromJson | toYaml | nindent 4 }}
+  template: {{- include "trimtab.pod" (dict "root" . "own" (include "trimtab.databasePod" . | fromYaml) "selector" $selector "part" (dict "pod" $database.pod)) | fromJson | toYaml | nindent 4 }}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:
@@ -60,7 +61,7 @@ spec:
         {{- with $database.storageClass }}
         storageClassName: {{ quote . }}
         {{- end }}
-        resources: {requests: {storage: {{ quote $database.size }}}}
+        resources: {requests: {storage: {{ $database.size | default "20Gi" | quote }}}}
 ---
 apiVersion: v1
 kind: Service

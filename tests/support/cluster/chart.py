@@ -19,7 +19,7 @@ def all_objects(plane, spec, release="r"):
 
 
 def templates(objects):
-    pods = [body for body in objects if body["kind"] in ("Deployment", "Pod")]
+    pods = [body for body in objects if body["kind"] in ("Deployment", "StatefulSet", "Pod")]
     return {
         body["metadata"]["name"].split("-")[-2 if "-m-" in body["metadata"]["name"] else -1]: body["spec"].get(
             "template", body
