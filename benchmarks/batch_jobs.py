@@ -15,7 +15,7 @@ import psutil
 from orchestrator.control.api.client import ControlClient
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.driver import drive
-from orchestrator.traffic.score import attainment, percentile_ms
+from orchestrator.traffic.request import attainment, percentile_ms
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import running, trimtab
 from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows

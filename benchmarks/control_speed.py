@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from orchestrator.backends.replay.replay import cluster_of
-from orchestrator.backends.replay.simulator import write_requests
-from orchestrator.backends.replay.subject import load_subject
+from orchestrator.simulator.dynamo import write_requests
+from orchestrator.simulator.replay import cluster_of
+from orchestrator.simulator.subject import load_subject
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import TRIMTAB
 from tests.support.fleet import Fleet

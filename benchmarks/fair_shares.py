@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.traffic.driver import drive
-from orchestrator.traffic.score import attainment, percentile_ms
+from orchestrator.traffic.request import attainment, percentile_ms
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import running
 from tests.support.specs import linear_profile, write_spec

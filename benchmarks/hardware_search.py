@@ -18,12 +18,11 @@ from pathlib import Path
 import yaml
 from uv import find_uv_bin
 
-from orchestrator.backends.replay.replay import replays_of
 from orchestrator.errors import InputError
-from orchestrator.planning.arithmetic import Arithmetic
-from orchestrator.planning.candidates import ranked
-from orchestrator.planning.designs import SPLIT, WHOLE, Design, Designer, Layout
+from orchestrator.planning.candidates import Arithmetic, ranked
+from orchestrator.planning.designs import DISAGGREGATED, WHOLE, Design, Designer, Layout
 from orchestrator.planning.trials import all_cores, run_autoscaled, run_trial
+from orchestrator.simulator.replay import replays_of
 from orchestrator.spec.gpus import GPUS
 from orchestrator.traffic.trace import read_trace
 from tests.support.deployment import trimtab
@@ -49,7 +48,7 @@ def timed_plan(spec, folder, *flags):
 
 def describe(trial):
     sizes = ", ".join(f"{size} {role} on {trial.layouts[role]}" for role, size in trial.pools.items())
-    return f"{trial.outlay:.2f} an hour, {trial.attainment:.1%}{'' if trial.holds else ', does not hold'}: {sizes}"
+    return f"{trial.objective:.2f} an hour, {trial.attainment:.1%}{'' if trial.holds else ', does not hold'}: {sizes}"
 
 
 def sized(replay, sizes):
@@ -87,10 +86,12 @@ def exhaustive(designer, trace, replays, cores, ceiling):
         count += len(trials)
         print(*design.layouts, f"{len(trials)} replays, {sum(trial.holds for trial in trials)} hold", file=sys.stderr)
 
-    designs = [Design(roles, it) for roles in (SPLIT, WHOLE) for it in itertools.product(layouts, repeat=len(roles))]
+    designs = [
+        Design(roles, it) for roles in (DISAGGREGATED, WHOLE) for it in itertools.product(layouts, repeat=len(roles))
+    ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as threads:
         list(threads.map(search, designs))
-    return min(held, key=lambda trial: trial.outlay), count
+    return min(held, key=lambda trial: trial.objective), count
 
 
 def aiconfigurators_pick(designer, trace):
@@ -107,7 +108,9 @@ def aiconfigurators_pick(designer, trace):
             continue
         for row in itertools.chain(*json.loads(run.stdout.splitlines()[-1]).values()):
             parts = ("(p)", "(d)") if "(p)tp" in row else ("",)
-            design = Design(SPLIT if len(parts) == 2 else WHOLE, tuple(Layout(gpu, int(row[f"{p}tp"])) for p in parts))
+            design = Design(
+                DISAGGREGATED if len(parts) == 2 else WHOLE, tuple(Layout(gpu, int(row[f"{p}tp"])) for p in parts)
+            )
             workers = [int(row.get(f"{part}workers", 1)) for part in parts]
             picks.append((row["seq/s"] / row["num_total_gpus"] / price, design, workers, row["seq/s"]))
     return max(picks, key=lambda pick: pick[0])[1:]
@@ -128,7 +131,7 @@ def main(spec, folder):
     designer, trace = Designer.load(spec, None, PRICES), read_trace(TRACE)
     with replays_of(trace.requests, folder) as replays, all_cores(replays.of(designer.base)) as cores:
         best, count = exhaustive(designer, trace, replays, cores, 1.01 * cost)
-        print(f"exhaustive, {count} replays: {describe(best)}; plan is {cost / best.outlay - 1:+.1%}", flush=True)
+        print(f"exhaustive, {count} replays: {describe(best)}; plan is {cost / best.objective - 1:+.1%}", flush=True)
         design, workers, rate = aiconfigurators_pick(designer, trace)
         subject, copies = designer.subject(design), math.ceil(trace.rate / rate)
         for more in range(4):

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.backends.local.setup import Options
-from orchestrator.backends.replay.simulator import write_requests
 from orchestrator.cli.serving import serve
-from orchestrator.spec.goal import targets_of
+from orchestrator.signals.goal import targets_of
+from orchestrator.simulator.dynamo import write_requests
 from orchestrator.spec.load import load_spec
 from orchestrator.traffic.driver import drive
-from orchestrator.traffic.score import attainment
+from orchestrator.traffic.request import attainment
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import trimtab
 from tests.support.specs import linear_profile, write_spec

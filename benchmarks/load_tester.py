@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from orchestrator.worker.download import download
+from orchestrator.sources.resolve import fetch
 from tests.support.deployment import TRIMTAB, marked_processes, running
 from tests.support.specs import SMALL_MODEL, linear_profile, write_spec
 
@@ -26,7 +26,7 @@ def aiperf(url, folder):
     settings = {
         "url": url,
         "model": "m",
-        "tokenizer": download(SMALL_MODEL, with_weights=False),
+        "tokenizer": str(fetch(SMALL_MODEL, with_weights=False)),
         "endpoint-type": "chat",
         "request-rate": RATE,
         "request-count": RATE * DURATION_S,

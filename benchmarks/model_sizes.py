@@ -10,11 +10,10 @@ from typing import NamedTuple
 from aiconfigurator_core.sdk.config_builders import build_model_config
 from aiconfigurator_core.sdk.models import get_model
 
-from orchestrator.spec.checkpoint.files import config_at
-from orchestrator.spec.footprint import Footprint
-from orchestrator.spec.gpu_timings import offline_name
+from orchestrator.sizing.footprint import Footprint
+from orchestrator.sizing.shape import ModelShape, config_at
+from orchestrator.sizing.timings import offline_name
 from orchestrator.spec.model import Model, Pool
-from orchestrator.spec.shape import ModelShape
 
 REQUEST_TOKENS, CLOSE = 32_768, 0.05
 CONFIGS = {

@@ -5,7 +5,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from orchestrator.backends.replay.simulator import write_requests
+from orchestrator.simulator.dynamo import write_requests
 from orchestrator.traffic.workloads import arrivals, independent
 from tests.support.deployment import running, trimtab
 from tests.support.specs import QUICK_CPU, write_spec

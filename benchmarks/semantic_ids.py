@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.backends.local.engine_env import training_python
-from orchestrator.teaching.catalogue import LEVELS, Catalogue, has_catalogue
-from orchestrator.worker.download import download
+from orchestrator.distill.catalogue import LEVELS, Catalogue, has_catalogue
+from orchestrator.sources.resolve import fetch
 from tests.support.deployment import trimtab
 from tests.support.lessons import write_lesson
 from tests.support.specs import SMALL_MODEL
@@ -56,7 +56,7 @@ def compare_codes(catalogue, folder):
     question = [
         [item.label for item in items],
         catalogue.fit.encoder,
-        download(SMALL_MODEL, with_weights=False),
+        str(fetch(SMALL_MODEL, with_weights=False)),
         LEVELS,
         size,
     ]

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.traffic.driver import drive
-from orchestrator.traffic.score import percentile_ms
+from orchestrator.traffic.request import percentile_ms
 from tests.support.deployment import running
 from tests.support.floods import FLOODS, flood, prompts_per_s, replayed
 from tests.support.specs import linear_profile, write_spec

@@ -1,6 +1,6 @@
 """How quickly the controller stores records and answers for a month: python -m benchmarks.usage_store [postgres]
 
-The real bookkeeper takes batches as senders make them, on one core, from a gateway and a frontend that report the same
+The controller takes batches as senders make them, on one core, from a gateway and a frontend that report the same
 requests. The server of `postgres` shares that core.
 """
 
@@ -20,9 +20,9 @@ from orchestrator.usage import schema
 from orchestrator.usage.database import Postgres, SqliteFile
 from orchestrator.usage.schema import DAY_S, HOUR_S
 from orchestrator.usage.totals import Totals
-from tests.support.books import Desk
 from tests.support.control_plane import model
 from tests.support.postgres import postgres
+from tests.support.usage import Desk
 
 CLIENTS, MODELS = [f"client-{n}" for n in range(500)], [f"model-{n}" for n in range(5)]
 FIRST_RECORDS, BATCH, HASHES = 30_000, 500, 8  # a batch is what a quarter of a second brings at the wanted rate

@@ -16,11 +16,11 @@ class CachePorts:
     http: int
     metrics: int
     # How the name of a Unix socket for the requests begins; `requests` then only ends that name.
-    sockets: str | None = None
+    sockets: str
 
     @property
     def host(self) -> str:
-        return f"ipc://{self.sockets}cache" if self.sockets else _HOST
+        return f"ipc://{self.sockets}cache"
 
 
 def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool, ranks: int = 1) -> list[str]:
@@ -66,7 +66,7 @@ def connector(ports: CachePorts, module: str) -> dict[str, Any]:
         "kv_connector_module_path": module,
         "kv_role": "kv_both",
         "kv_connector_extra_config": {
-            "lmcache.mp.host": ports.host if ports.sockets else f"tcp://{_HOST}",
+            "lmcache.mp.host": ports.host,
             "lmcache.mp.port": ports.requests,
             # Only this mode announces the RAM tier to the router.
             "lmcache.mp.mp_transfer_mode": "lmcache_driven",

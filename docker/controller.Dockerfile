@@ -1,4 +1,4 @@
-# From the checkout: docker build -f docker/controller.Dockerfile -t trimtab-controller:0.1.0 .
+# From the checkout: docker build -f docker/controller.Dockerfile -t trimtab-controller:VERSION .
 ARG BASE=debian:bookworm-slim
 
 FROM $BASE AS python

@@ -1,5 +1,5 @@
 # trimtab's worker package over NVIDIA's own image, which has its kernels built already.
-# From the checkout: docker build -f docker/overlay.Dockerfile -t trimtab-worker:0.1.0 .
+# From the checkout: docker build -f docker/overlay.Dockerfile -t trimtab-worker:VERSION .
 ARG BASE=nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1
 FROM $BASE
 
@@ -13,6 +13,7 @@ RUN python3 -m pip install --quiet --no-cache-dir --break-system-packages "$(gre
 
 COPY docker/add-worker.sh docker/check-worker.sh docker/
 COPY orchestrator/shared orchestrator/shared
+COPY orchestrator/sources orchestrator/sources
 COPY orchestrator/worker orchestrator/worker
 RUN sh docker/add-worker.sh python && sh docker/check-worker.sh python
 WORKDIR /

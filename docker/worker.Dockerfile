@@ -1,4 +1,4 @@
-# From the checkout: docker build -f docker/worker.Dockerfile -t trimtab-worker:0.1.0 .
+# From the checkout: docker build -f docker/worker.Dockerfile -t trimtab-worker:VERSION .
 # The slow steps come first, so that a change to trimtab's own code repeats none of them.
 ARG BASE=debian:bookworm-slim
 FROM $BASE
@@ -22,6 +22,7 @@ ENV PATH=/opt/engine/bin:$PATH
 ARG ARCHITECTURES="8.9 9.0 10.0"
 COPY docker/kernels docker/kernels
 COPY orchestrator/worker/gpu/toolkit.py docker/kernels/
+COPY orchestrator/shared/gpu_checks.py docker/kernels/orchestrator/shared/
 RUN if [ "$ENGINE" = gpu ]; then python docker/kernels/build.py $ARCHITECTURES; fi
 
 # Clients for sources in a registry: "mlflow", "wandb" or both.
@@ -34,6 +35,7 @@ RUN if [ -n "$REGISTRIES" ]; then pip install --quiet --no-cache-dir --target /t
 
 COPY docker/add-worker.sh docker/check-worker.sh docker/
 COPY orchestrator/shared orchestrator/shared
+COPY orchestrator/sources orchestrator/sources
 COPY orchestrator/worker orchestrator/worker
 RUN sh docker/add-worker.sh python \
     && if [ "$ENGINE" = gpu ]; then sh docker/check-worker.sh python; fi \

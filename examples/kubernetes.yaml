@@ -21,6 +21,6 @@ models:
       disk: {size: 1Ti, path: /mnt/nvme, volume: hostPath}
     simulated: {gpu: h100, startup: 3m}
 kubernetes:
-  controller: {image: registry.example.com/trimtab-controller:0.1.0}
-  workerImage: registry.example.com/trimtab-worker:0.1.0
+  controller: {image: registry.example.com/trimtab-controller:0.2.0}
+  workerImage: registry.example.com/trimtab-worker:0.2.0
   modelCache: {hostPath: /var/cache/models}

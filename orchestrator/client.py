@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 
-from orchestrator.worker.vision.embeddings import URL_PREFIX
+from orchestrator.shared.worker_api import EMBEDDING_URL_PREFIX
 
 SESSION_HEADER = "x-dynamo-session-id"
 
@@ -19,7 +19,7 @@ def embedding_part(embeddings: ArrayLike, projector: str = "default") -> dict[st
     values = np.asarray(embeddings)
     values = np.ascontiguousarray(values, np.float16 if values.dtype == np.float16 else np.float32)
     content = base64.b64encode(safetensors.numpy.save({projector: values})).decode()
-    return {"type": "image_url", "image_url": {"url": URL_PREFIX + content}}
+    return {"type": "image_url", "image_url": {"url": EMBEDDING_URL_PREFIX + content}}
 
 
 def session_headers(messages: Iterable[Mapping[str, Any]]) -> dict[str, str]:

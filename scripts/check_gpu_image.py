@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from orchestrator.worker.gpu.caches import COMPILE_CACHE
+from orchestrator.shared.worker_api import COMPILE_CACHE
 from orchestrator.worker.gpu.checks import SKIP_CHECKS
 from scripts.images import CHECKOUT, NOT_ROOT, Images
 

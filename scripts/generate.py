@@ -9,7 +9,8 @@ import yaml
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from orchestrator.backends.kubernetes.patch import MERGE_KEYS, ONE_SOURCE
+from orchestrator import __version__
+from orchestrator.backends.kubernetes.template import MERGE_KEYS, ONE_SOURCE
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.model import Spec
 
@@ -47,9 +48,22 @@ def values():
     return header + yaml.safe_dump({"models": {}, "kubernetes": defaults}, sort_keys=False)
 
 
+def chart():
+    fields = {
+        "apiVersion": "v2",
+        "name": "trimtab",
+        "description": "Disaggregated LLM serving that holds your latency targets on the fewest GPUs",
+        "type": "application",
+        "version": __version__,
+        "appVersion": __version__,
+        "kubeVersion": ">=1.30.0-0",
+    }
+    return "# Generated, with the version from orchestrator/__init__.py.\n" + yaml.safe_dump(fields, sort_keys=False)
+
+
 def merge_rules():
     rules = {"keys": MERGE_KEYS, "oneSource": list(ONE_SOURCE)}
-    return "# Generated from orchestrator/backends/kubernetes/patch.py.\n" + yaml.safe_dump(rules, sort_keys=False)
+    return "# Generated from orchestrator/backends/kubernetes/template.py.\n" + yaml.safe_dump(rules, sort_keys=False)
 
 
 def nested(annotation):
@@ -102,6 +116,7 @@ def row(section, name, field):
 
 
 FILES = {
+    Path("helm/trimtab/Chart.yaml"): chart,
     Path("helm/trimtab/values.schema.json"): values_schema,
     Path("helm/trimtab/values.yaml"): values,
     Path("helm/trimtab/merge-rules.yaml"): merge_rules,

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.autoscaling.hpa import Hpa
-from orchestrator.backends.replay.replay import replay_of
-from orchestrator.backends.replay.subject import load_subject
 from orchestrator.planning.search import cheapest_split, typical_sizes
 from orchestrator.planning.trials import FixedTrials, all_cores, run_autoscaled, run_trial
+from orchestrator.simulator.replay import replay_of
+from orchestrator.simulator.subject import load_subject
 from orchestrator.traffic.trace import read_trace
 
 

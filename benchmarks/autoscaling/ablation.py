@@ -6,10 +6,10 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from orchestrator.backends.replay.replay import replay_of
-from orchestrator.backends.replay.subject import load_subject
 from orchestrator.planning.trials import all_cores, run_autoscaled
 from orchestrator.scaling.tuning import Tuning
+from orchestrator.simulator.replay import replay_of
+from orchestrator.simulator.subject import load_subject
 from orchestrator.traffic.trace import read_trace
 
 WITHOUT = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.backends.replay.simulator import write_requests
+from orchestrator.simulator.dynamo import write_requests
 from orchestrator.traffic.workloads import arrivals, independent
 
 HOUR_S = 3600

@@ -15,9 +15,9 @@ from pathlib import Path
 import yaml
 
 from examples.journeys.requests import request_for
-from orchestrator.teaching.examples import read_answers
-from orchestrator.teaching.scores import scores
-from orchestrator.traffic.batch.schema import AnswerSchema
+from orchestrator.batch.schema import AnswerSchema
+from orchestrator.distill.examples import read_answers
+from orchestrator.distill.student import scores
 
 HERE, TRIMTAB = Path(__file__).parent, [sys.executable, "-m", "orchestrator.cli"]
 SCHEMA, ADAPTER = HERE / "schema.json", "student"

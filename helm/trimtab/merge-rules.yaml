@@ -1,4 +1,4 @@
-# Generated from orchestrator/backends/kubernetes/patch.py.
+# Generated from orchestrator/backends/kubernetes/template.py.
 keys:
   containers: name
   initContainers: name

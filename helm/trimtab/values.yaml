@@ -2,7 +2,7 @@
 models: {}
 kubernetes:
   controller:
-    image: trimtab-controller:0.1.0
+    image: trimtab-controller:0.2.0
     replicas: 2
     nodeSelector: {}
     tolerations: []

@@ -1,6 +1,8 @@
-"""The API keys as their owner wrote them. A backend keeps the last text that it could read."""
+"""The API keys as their owner wrote them. A backend keeps the last text that it could read, through any mishap."""
 
 import re
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from orchestrator.errors import InputError
 _MAX_CHARACTERS = 4 * 2**20
 _ANY_CONTENT = re.compile(r"^[ \t]*(?!#|---|\{\})\S", re.MULTILINE)
 _ANY_ENTRY = re.compile(r"""^[ \t{]{0,80}["']?[\w.@-]{1,200}["']? ?:""", re.MULTILINE)
+_SAVING_S = 0.5  # an editor empties a file before it writes it
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,19 @@ def read_key_file(path: Path) -> KeyText:
     if _ANY_CONTENT.search(text) and not _ANY_ENTRY.search(text):  # such as a CSV, which must not revoke every key
         raise InputError(f"{path}: this is no YAML file of keys; write a line `client: sk-…` for each client")
     return KeyText(str(path), text)
+
+
+class KeyFile:
+    def __init__(self) -> None:
+        self.text: KeyText | None = None
+        self.problem: str | None = None
+
+    def follow(self, path: Path | None) -> None:
+        try:
+            text = read_key_file(path) if path else None
+        except InputError as error:
+            self.problem = f"The API keys stay as they were: {error}"
+            return
+        with suppress(OSError):
+            if not (self.text and path and 0 <= time.time() - path.stat().st_mtime < _SAVING_S):
+                self.text, self.problem = text, None

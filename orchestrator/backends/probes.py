@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import aiohttp
 
-from orchestrator.worker.prometheus import RUNNING_REQUESTS, total
+from orchestrator.shared.prometheus import RUNNING_REQUESTS, total
 
 # An Envoy that is short of memory hangs up after a second, and aiohttp then tries once more.
 _ANSWER_S = 5

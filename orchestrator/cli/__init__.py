@@ -6,24 +6,8 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import (
-    batch,
-    bench,
-    check,
-    control,
-    demo,
-    distill,
-    doctor,
-    plan,
-    record,
-    render,
-    rollout,
-    semantic_ids,
-    simulate,
-    up,
-    usage,
-    verify,
-)
+from orchestrator import __version__
+from orchestrator.cli import batch, bench, check, control, distill, plan, record, semantic_ids, simulate, up, usage
 from orchestrator.errors import TrimtabError
 
 app = typer.Typer(
@@ -33,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_COMMANDS = (demo.demo, up.up, check.check, render.render, simulate.simulate, plan.plan, bench.bench, batch.batch)
+_COMMANDS = (up.demo, up.up, check.check, check.render, simulate.simulate, plan.plan, bench.bench, batch.batch)
 _CONTROL_COMMANDS = (control.status, control.pin, control.unpin, control.pause, control.resume, control.purge)
 for command in (
     *_COMMANDS,
@@ -42,9 +26,9 @@ for command in (
     usage.requests,
     usage.report,
     record.record,
-    rollout.rollout,
-    verify.verify,
-    doctor.doctor,
+    control.rollout,
+    control.verify,
+    check.doctor,
     distill.distill,
 ):
     app.command()(command)
@@ -53,9 +37,7 @@ app.add_typer(semantic_ids.app, name="semantic-ids")
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
-
-        print(f"trimtab {version('trimtab')}")
+        print(f"trimtab {__version__}")
         raise typer.Exit
 
 

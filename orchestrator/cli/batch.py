@@ -27,12 +27,12 @@ def batch(
 
     import uvloop
 
+    from orchestrator.batch.job import Job, run_job
+    from orchestrator.batch.journal import errors_path, job_path, journal
+    from orchestrator.batch.pacing import LiveTargets, Pacer
+    from orchestrator.batch.rows import survey
+    from orchestrator.batch.schema import AnswerSchema
     from orchestrator.cli.terminal import Interruption, print_json, progress_bar, results, say
-    from orchestrator.traffic.batch.job import Job, run_job
-    from orchestrator.traffic.batch.journal import errors_path, job_path, journal
-    from orchestrator.traffic.batch.pacing import LiveTargets, Pacer
-    from orchestrator.traffic.batch.rows import survey
-    from orchestrator.traffic.batch.schema import AnswerSchema
     from orchestrator.traffic.endpoint import allow_many_connections, api_root
 
     if input_file.resolve() in (path.resolve() for path in (output, errors_path(output), job_path(output))):
@@ -44,33 +44,33 @@ def batch(
     job, interruption = Job(root, input_file, found, answer_schema, attempts), Interruption("Stopping.")
     allow_many_connections()
     gc.set_threshold(50_000)  # by default, a fifth of the CPU goes on searching requests under way for garbage
-    with journal(output, found.digest, answer_schema.digest if answer_schema else None) as book:
-        before, began_s = book.answered, time.monotonic()
+    with journal(output, found.digest, answer_schema.digest if answer_schema else None) as progress:
+        before, began_s = progress.answered, time.monotonic()
 
         async def main() -> None:
             with progress_bar(
                 f"Sending {found.rows - before:,} of {found.rows:,} rows", found.rows - before
             ) as advance:
-                work = asyncio.ensure_future(interruption.unless_asked_to_stop(run_job(job, book, pacer, say)))
+                work = asyncio.ensure_future(interruption.unless_asked_to_stop(run_job(job, progress, pacer, say)))
                 while not (await asyncio.wait([work], timeout=0.25))[0]:
-                    advance(book.answered + book.failed - before)
+                    advance(progress.answered + progress.failed - before)
                 work.result()
 
         interruption.run(main, uvloop.run)
-    rate, left = (book.answered - before) / (time.monotonic() - began_s), found.rows - book.answered - book.failed
+    rate, left = (progress.answered - before) / (time.monotonic() - began_s), found.rows - progress.answered - progress.failed
     if as_json:
         print_json(
             {
                 "rows": found.rows,
-                "answered": book.answered,
-                "failed": book.failed,
+                "answered": progress.answered,
+                "failed": progress.failed,
                 "rows_per_s": rate,
                 "concurrency": pacer.limit,
             }
         )
     else:
-        results.print(f"{book.answered:,} of {found.rows:,} rows are in {output} ({rate:.1f} a second)", soft_wrap=True)
+        results.print(f"{progress.answered:,} of {found.rows:,} rows are in {output} ({rate:.1f} a second)", soft_wrap=True)
     if left > 0:
         raise TrimtabError(f"{left:,} rows are left. Run the same command again to go on.")
-    if book.failed:
-        raise TrimtabError(f"{book.failed:,} rows failed; {errors_path(output)} says why. Run again to retry them.")
+    if progress.failed:
+        raise TrimtabError(f"{progress.failed:,} rows failed; {errors_path(output)} says why. Run again to retry them.")

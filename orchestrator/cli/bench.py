@@ -59,16 +59,14 @@ def bench(
     from functools import partial
 
     from orchestrator.cli.bench_session import BenchSession, PoolWatch
-    from orchestrator.cli.outcome import publish
-    from orchestrator.cli.traces import read_aloud
+    from orchestrator.cli.runs import publish, read_aloud
     from orchestrator.control.api.client import ControlClient
-    from orchestrator.report.load_test import client_figures, client_warnings, write_requests_csv
-    from orchestrator.report.result import make_folder
+    from orchestrator.report.result import client_figures, client_warnings, make_folder, write_requests_csv
     from orchestrator.scaling.goal import LatencyTargets
-    from orchestrator.traffic.catalogue import WORKLOADS, Shape, requests_of
     from orchestrator.traffic.driver import drive
     from orchestrator.traffic.endpoint import allow_many_connections, api_root
     from orchestrator.traffic.request import Request
+    from orchestrator.traffic.workloads import WORKLOADS, Shape, requests_of
 
     if (trace is None) == (workload is None):
         raise InputError("Give either --trace or --workload")

@@ -17,9 +17,8 @@ from orchestrator.report.result import Run
 from orchestrator.report.words import percent
 from orchestrator.scaling.decision import Forecast
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.timeline import Change, History
-from orchestrator.traffic.request import Outcome, Request
-from orchestrator.traffic.score import attainment, holds
+from orchestrator.scaling.timeline import Change, History
+from orchestrator.traffic.request import Outcome, Request, attainment, holds
 
 Send = Callable[[Sequence[Request], Callable[[Outcome], None]], Awaitable[None]]
 _PRECISION, _MAX_STEPS = 1.08, 12

@@ -12,10 +12,10 @@ from rich.console import RenderableType
 from orchestrator.backends.local.supervisor import Supervisor
 from orchestrator.cli.terminal import say
 from orchestrator.report.result import Run
-from orchestrator.report.tables import live_table
-from orchestrator.spec.goal import targets_of
+from orchestrator.report.words import live_table
+from orchestrator.signals.goal import targets_of
+from orchestrator.sizing.profile import Profile
 from orchestrator.spec.load import CheckedSpec, load_spec
-from orchestrator.spec.profile import Profile
 from orchestrator.traffic.driver import drive
 from orchestrator.traffic.request import Outcome, Request
 from orchestrator.traffic.workloads import arrivals, independent

@@ -47,17 +47,17 @@ def distill(
 ) -> None:
     """Train a small student on a teacher's answers, by LoRA."""
     from orchestrator.backends.local.model_files import folder_of_source
+    from orchestrator.batch.schema import AnswerSchema
     from orchestrator.cli.terminal import print_json, results, say
     from orchestrator.cli.training import run_task
+    from orchestrator.distill import examples
+    from orchestrator.distill.catalogue import Catalogue
+    from orchestrator.distill.publishing import Destination
+    from orchestrator.distill.rewriting import with_codes
+    from orchestrator.distill.student import MODELS, PARTS, TrainingData, conclude, is_finished, workplace
     from orchestrator.report.result import FORMAT, write_result
     from orchestrator.report.student import student_rows, student_verdict, write_student_page
-    from orchestrator.report.tables import plain_table
-    from orchestrator.teaching import examples
-    from orchestrator.teaching.catalogue import Catalogue
-    from orchestrator.teaching.coded_examples import with_codes
-    from orchestrator.teaching.distillation import MODELS, PARTS, Lesson, conclude, is_finished, workplace
-    from orchestrator.teaching.publishing import Destination
-    from orchestrator.traffic.batch.schema import AnswerSchema
+    from orchestrator.report.words import plain_table
 
     if math.isnan(held_out + epochs + learning_rate):
         raise InputError("--held-out, --epochs and --learning-rate must be numbers")
@@ -78,17 +78,17 @@ def distill(
     settings = {"source": student, "merge": merge, "epochs": epochs, "learning_rate": learning_rate, "rank": rank}
     settings |= {"batch_size": batch_size, "seed": seed}
     template = _text_of("--chat-template", chat_template) if chat_template else None
-    lesson = Lesson(train, tested, codes, settings | {"chat_template": template})
+    data = TrainingData(train, tested, codes, settings | {"chat_template": template})
     for note in notes:
         say(note)
 
-    with workplace(out, lesson) as work:
+    with workplace(out, data) as work:
         if not is_finished(work):
             places = {"student": folder_of_source("--student", student, say), "out": out, "work": work, "parts": PARTS}
-            task = {**lesson.settings, **places, "max_tokens": max_tokens}
+            task = {**data.settings, **places, "max_tokens": max_tokens}
             run_task(training_python, "student", task, work / "training.log")
         result = {"format": FORMAT, "student": student, "settings": settings, "examples": counts}
-        result |= conclude(out, lesson, answer_schema, name)
+        result |= conclude(out, data, answer_schema, name)
         page, result_file = write_student_page(out, result, notes), write_result(result, out)
         if destination:
             say(f"Sending it to {destination}")

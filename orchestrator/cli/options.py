@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.errors import InputError
+from orchestrator.files.choices import TimeUnit
 from orchestrator.spec.choices import EngineKind
-from orchestrator.traffic.choices import TimeUnit
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a YAML file.")]
 Engine = Annotated[EngineKind | None, typer.Option(case_sensitive=False, help="Use this engine instead of the spec's.")]

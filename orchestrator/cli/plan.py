@@ -46,8 +46,8 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Find the cheapest hardware and pools that hold the targets, and write their spec."""
+    from orchestrator.cli.runs import read_aloud
     from orchestrator.cli.terminal import print_json, results, say
-    from orchestrator.cli.traces import read_aloud
     from orchestrator.planning.candidates import Candidate
     from orchestrator.planning.designs import Designer
     from orchestrator.planning.plan import make_plan
@@ -55,10 +55,9 @@ def plan(
     from orchestrator.report import plan as report
     from orchestrator.report.plan_page import write_plan_page
     from orchestrator.report.result import make_folder, write_result
-    from orchestrator.report.tables import plain_table
-    from orchestrator.report.words import percent
-    from orchestrator.traffic.catalogue import Shape, requests_of
+    from orchestrator.report.words import percent, plain_table
     from orchestrator.traffic.trace import Trace
+    from orchestrator.traffic.workloads import Shape, requests_of
 
     if (trace is None) == (rate is None):
         raise InputError("Give either --trace or --rate")

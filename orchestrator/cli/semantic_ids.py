@@ -47,11 +47,11 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit an RQ-VAE to items, and give each a code."""
-    from orchestrator.cli.coding import code_items, located_encoder
     from orchestrator.cli.terminal import print_json, results, say
+    from orchestrator.cli.training import code_items, located_encoder
+    from orchestrator.distill.catalogue import Catalogue, Fit, has_catalogue, writing
+    from orchestrator.distill.items import read_embeddings, read_items
     from orchestrator.report.result import FORMAT, write_result
-    from orchestrator.teaching.catalogue import Catalogue, Fit, has_catalogue, writing
-    from orchestrator.teaching.items import read_embeddings, read_items
 
     if not (text or embeddings):
         raise InputError("Give --text for the columns to embed, or --embeddings")
@@ -87,10 +87,10 @@ def encode(
     folder: Folder, items_file: Items, embeddings: Embeddings = None, training_python: TrainingPython = None
 ) -> None:
     """Give new items codes, add them to DIR, and print the code of each item. Known ids keep theirs."""
-    from orchestrator.cli.coding import code_items
     from orchestrator.cli.terminal import say
-    from orchestrator.teaching.catalogue import Catalogue, as_csv, writing
-    from orchestrator.teaching.items import read_embeddings, read_items
+    from orchestrator.cli.training import code_items
+    from orchestrator.distill.catalogue import Catalogue, as_csv, writing
+    from orchestrator.distill.items import read_embeddings, read_items
 
     settings = Catalogue.load(folder).fit
     if bool(embeddings) == bool(settings.encoder):
@@ -121,12 +121,11 @@ def rewrite(
 
     import msgspec
 
+    from orchestrator.batch.rows import read_rows
     from orchestrator.cli.terminal import say
-    from orchestrator.teaching.catalogue import Catalogue
-    from orchestrator.teaching.coded_examples import coded
-    from orchestrator.teaching.examples import messages_of
-    from orchestrator.teaching.rewriting import Rewriter
-    from orchestrator.traffic.batch.rows import read_rows
+    from orchestrator.distill.catalogue import Catalogue
+    from orchestrator.distill.examples import messages_of
+    from orchestrator.distill.rewriting import Rewriter, coded
 
     rewriter = Rewriter(Catalogue.load(folder).items)
     if requests:
@@ -141,8 +140,8 @@ def rewrite(
 @app.command()
 def decode(folder: Folder, text: Text = None) -> None:
     """Print a text with the items' titles in place of their codes."""
-    from orchestrator.teaching.catalogue import Catalogue
-    from orchestrator.teaching.rewriting import Decoder
+    from orchestrator.distill.catalogue import Catalogue
+    from orchestrator.distill.rewriting import Decoder
 
     decoder = Decoder(Catalogue.load(folder).items)
     sys.stdout.writelines(map(decoder.decoded, sys.stdin if text is None else [f"{text}\n"]))

@@ -37,13 +37,11 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Replay a trace under the autoscaler, in virtual time."""
-    from orchestrator.backends.replay.autoscaler import USUAL_START, Autoscaler
-    from orchestrator.backends.replay.replay import replay_of
-    from orchestrator.backends.replay.subject import load_subject
-    from orchestrator.cli.outcome import publish
+    from orchestrator.cli.runs import publish, read_aloud
     from orchestrator.cli.terminal import progress_bar
-    from orchestrator.cli.traces import read_aloud
     from orchestrator.report.result import Run, make_folder
+    from orchestrator.simulator.replay import USUAL_START, Autoscaler, replay_of
+    from orchestrator.simulator.subject import load_subject
 
     subject = load_subject(spec, model)
     recorded = read_aloud(trace, rate_scale, time_unit, hash_block_size, subject.name)

@@ -1,11 +1,11 @@
-"""`trimtab up`."""
+"""`trimtab up` and `demo`: the commands that serve on this machine."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import Engine, EnginePython, SpecFile
+from orchestrator.cli.options import Engine, EnginePython, Json, Out, SpecFile
 
 
 def up(
@@ -37,8 +37,8 @@ def up(
     from orchestrator.control.api.server import Listener
     from orchestrator.errors import InputError
     from orchestrator.gateway.keys import read_keys
+    from orchestrator.shared.addresses import host_port, http_url, is_loopback, reachable
     from orchestrator.spec.load import CheckedSpec, load_spec
-    from orchestrator.worker.addresses import host_port, http_url, is_loopback, reachable
 
     async def announce_and_wait(supervisor: Supervisor) -> None:
         control = supervisor.setup.options.control
@@ -76,3 +76,27 @@ def up(
     Listener(control_host, control_port, os.environ.get("TRIMTAB_TOKEN"), control_tls).check()
     control = ControlOptions(control_host, control_port, control_tls and control_tls.absolute(), metrics_port)
     serve(checked, spec, Options(host, port, logs, engine_python, control), announce_and_wait)
+
+
+def demo(out: Out = Path("trimtab-demo"), engine_python: EnginePython = None, as_json: Json = False) -> None:
+    """Watch mock pools follow a wave of load. Needs no GPU: timing is simulated."""
+    from orchestrator.backends.local.setup import Options
+    from orchestrator.backends.local.state import FileStateStore
+    from orchestrator.cli.demo_scene import Scene, demo_spec
+    from orchestrator.cli.runs import publish
+    from orchestrator.cli.serving import serve
+    from orchestrator.cli.terminal import say
+    from orchestrator.errors import TrimtabError
+    from orchestrator.report.result import make_folder
+    from orchestrator.report.words import ENGINE_NOTES
+
+    make_folder(out)
+    FileStateStore(out / "logs").clear()  # or the autoscaler would go on from the last demo
+    say(f"This demo runs {ENGINE_NOTES['mock']}.")
+    scene = Scene()
+    serve(demo_spec(out), out, Options(logs=out / "logs", engine_python=engine_python), scene.play, scene.view)
+    if scene.run is None:
+        raise TrimtabError("Stopped before any load was sent")
+    result = publish(scene.run, "a wave of load on mock pools", out, as_json=as_json)
+    if result["failed"]:
+        raise TrimtabError(f"{result['failed']} requests failed; the logs are in {out / 'logs'}")

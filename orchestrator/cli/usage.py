@@ -101,7 +101,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write the page that `simulate` writes, for live traffic. Of the last hour if not told."""
-    from orchestrator.cli.outcome import publish
+    from orchestrator.cli.runs import publish
     from orchestrator.cli.terminal import progress_bar
     from orchestrator.control.api.client import QUERY_TIMEOUT_S, ControlClient
     from orchestrator.report.live import MAX_REQUESTS, live_run

@@ -7,11 +7,11 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from orchestrator.backends.base import Backend
+from orchestrator.backends.base import StateStore
 from orchestrator.errors import TrimtabError
 from orchestrator.scaling.policy import Policy
 from orchestrator.scaling.state import ModelState
-from orchestrator.timeline import Change, History
+from orchestrator.scaling.timeline import Change, History
 
 _EVERY_S = 60
 _EVENTS_KEPT = 200
@@ -26,9 +26,9 @@ class _Events(msgspec.Struct):
 
 
 class Checkpoints:
-    def __init__(self, backend: Backend, policy: Policy, history: History) -> None:
+    def __init__(self, store: StateStore, policy: Policy, history: History) -> None:
         self.problem: str | None = None
-        self._backend, self._policy, self._history = backend, policy, history
+        self._store, self._policy, self._history = store, policy, history
         self._due_s: dict[str, float] = {}  # of all that has been restored, by its name in the store
 
     def forget(self) -> None:
@@ -60,7 +60,7 @@ class Checkpoints:
                 (item for item in self._items() if self._due_s.get(item[0], math.inf) <= now_s), limit
             ):
                 self._due_s[name] = now_s + _EVERY_S
-                await self._backend.remember(name, msgspec.json.encode(value).decode())
+                await self._store.write(name, msgspec.json.encode(value).decode())
                 self.problem = None
         except TrimtabError as error:
             self.problem = f"What the autoscaler has learned cannot be stored: {error}"
@@ -73,12 +73,12 @@ class Checkpoints:
     async def _load(self, name: str, kind: type[Stored], now_s: float) -> Stored | None:
         if name in self._due_s:
             return None
-        text = await self._backend.recall(name)
+        text = await self._store.read(name)
         self._due_s[name] = now_s + _EVERY_S
         try:
             return msgspec.json.decode(text, type=kind) if text is not None else None
         except (msgspec.DecodeError, RecursionError) as error:
-            place = await self._backend.locate(name)
+            place = self._store.locate(name)
             raise TrimtabError(f"{place} is damaged or from a later release, and is learned anew ({error})") from None
 
 

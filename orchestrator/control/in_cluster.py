@@ -26,7 +26,7 @@ from orchestrator.control.metrics import serve_metrics
 from orchestrator.gateway.feed import GatewayPlace
 from orchestrator.usage.database import Postgres
 from orchestrator.usage.receiver import Receiver
-from orchestrator.usage.store import Store
+from orchestrator.usage.store import UsageStore
 
 CONTROL_PORT, VERIFY_PORT = 9000, 9003
 
@@ -65,13 +65,13 @@ async def main(release: Release) -> None:
         # Each gives the same object again until its Secret changes.
         tls_of, database_at = lru_cache(1)(lambda files: server_context(dict(files))), lru_cache(1)(Postgres)
         receiver = Receiver(RECORDS_PORT, lambda: tls_of(tuple(backend.certificates().items())))
-        store = Store(lambda: database_at(backend.database_url()), f"{release.namespace}/{release.name}")
+        store = UsageStore(lambda: database_at(backend.database_url()), f"{release.namespace}/{release.name}")
         async with (
-            controller_of(backend, listener, gateway, receiver, store) as controller,
+            controller_of(backend, backend.state_store, listener, gateway, receiver, store) as controller,
             serve_metrics(controller, None, METRICS_PORT, _release_routes(backend)),
             asyncio.TaskGroup() as tasks,
         ):
-            backend.faults_at_the_door = controller.faults_at_the_door
+            backend.gateway_problems = controller.gateway_problems
             running = [tasks.create_task(controller.run()), tasks.create_task(contend(backend.lease))]
             await ending.wait()
             for task in running:

@@ -12,13 +12,14 @@ from typing import Any
 
 from orchestrator.backends.certificates import CONTROLLER, GATEWAY, client_context, identity_in
 from orchestrator.backends.local.api import connect
+from orchestrator.backends.local.state import DATABASE, FileStateStore
 from orchestrator.control.api.server import Listener
 from orchestrator.control.assembly import controller_of
 from orchestrator.control.metrics import serve_metrics
 from orchestrator.gateway.feed import GatewayPlace
 from orchestrator.usage.database import SqliteFile
 from orchestrator.usage.receiver import Receiver
-from orchestrator.usage.store import Store
+from orchestrator.usage.store import UsageStore
 
 
 async def main(settings: dict[str, Any]) -> None:
@@ -30,11 +31,12 @@ async def main(settings: dict[str, Any]) -> None:
         f"unix:{place['xds']}", None, place["host"], place["port"], identity_in(certificates, GATEWAY)
     )
     frontends = client_context(identity_in(certificates, CONTROLLER))
-    database = SqliteFile(Path(settings["database"]))
-    receiver, store = Receiver(Path(settings["records"])), Store(lambda: database, "local")
+    folder = Path(settings["state_folder"])
+    state, database = FileStateStore(folder), SqliteFile(folder / DATABASE)
+    receiver, store = Receiver(Path(settings["records"])), UsageStore(lambda: database, "local")
     async with (
         connect(Path(settings["socket"])) as backend,
-        controller_of(backend, listener, gateway, receiver, store, frontends, settings["began_s"]) as controller,
+        controller_of(backend, state, listener, gateway, receiver, store, frontends, settings["began_s"]) as controller,
         serve_metrics(controller, settings["host"], settings["metrics_port"]),
     ):
         running = asyncio.create_task(controller.run())

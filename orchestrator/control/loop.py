@@ -7,15 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from orchestrator.backends.base import Backend, ObservedState
-from orchestrator.control.bookkeeper import Bookkeeper
+from orchestrator.backends.base import OVERRIDES, Backend, ObservedState, StateStore
 from orchestrator.control.checkpoints import Checkpoints
 from orchestrator.control.overrides import Overrides
-from orchestrator.control.rollout.progress import Progress
-from orchestrator.control.rollout.shares import shares_of, still_valid
-from orchestrator.control.rollout.steps import with_floors
-from orchestrator.control.slis import Slis
-from orchestrator.control.timings import StepSample
+from orchestrator.control.rollouts import Progress, shares_of, still_valid, with_floors
+from orchestrator.control.slis import Slis, StepSample
+from orchestrator.control.usage_collector import UsageCollector
 from orchestrator.errors import TrimtabError
 from orchestrator.gateway.tenants import Tenants
 from orchestrator.gateway.waking import Waker
@@ -24,9 +21,9 @@ from orchestrator.scaling.decision import Decision, Reason
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, Observation
 from orchestrator.scaling.policy import Policy
-from orchestrator.spec.goal import goal_of
+from orchestrator.scaling.timeline import EventRecorder
+from orchestrator.signals.goal import goal_of
 from orchestrator.spec.model import Spec
-from orchestrator.timeline import EventRecorder
 
 _SAVES_PER_TICK = 3
 FeedGateway = Callable[[ObservedState, Mapping[str, Mapping[str, float]], Tenants], Mapping[str, str | None] | None]
@@ -47,13 +44,14 @@ class Controller:
     def __init__(
         self,
         backend: Backend,
+        state: StateStore,
         signals: Signals,
         waker: Waker,
-        bookkeeper: Bookkeeper,
+        usage_collector: UsageCollector,
         feed_gateway: FeedGateway | None = None,
         clock: Clock = time,
     ) -> None:
-        self.clock, self.bookkeeper = clock, bookkeeper
+        self.clock, self.usage_collector = clock, usage_collector
         self.observed: ObservedState | None = None
         self.observation = Observation(0, {})
         self.advice: Decision = {}  # what the policy wants
@@ -66,9 +64,9 @@ class Controller:
         self.watched: Mapping[str, str] = {}  # problems that are looked for beside the ticks
         self.gateway_faults: list[str] = []  # likewise
         self.ticked_s = self.clock.monotonic()
-        self._backend, self._signals, self._waker = backend, signals, waker
+        self._backend, self._state, self._signals, self._waker = backend, state, signals, waker
         self._policy = Policy(Goal({}, {}))
-        self._checkpoints = Checkpoints(backend, self._policy, self.recorder.history)
+        self._checkpoints = Checkpoints(state, self._policy, self.recorder.history)
         self._feed_gateway, self._progress = feed_gateway, Progress(self._policy.expected_load)
         self._told: Mapping[str, str] = {}
         self._turn = asyncio.Lock()
@@ -96,19 +94,19 @@ class Controller:
     async def tick(self) -> None:
         observed = await self._backend.look()
         try:
-            self.overrides = self._overrides_of(observed)
+            self.overrides = await self._read_overrides(observed)
         except TrimtabError as error:  # the gateway must go on hearing of keys and frontends
             self.overrides = Overrides(is_paused=True)
             observed = replace(observed, problems={**observed.problems, "state": str(error)})
-        self.bookkeeper.tick(observed)
-        tenants, shares = self.bookkeeper.tenants, self.shares(observed)
+        self.usage_collector.tick(observed)
+        tenants, shares = self.usage_collector.tenants, self.shares(observed)
         unfed = self._feed_gateway and self._feed_gateway(observed, shares, tenants)
         if observed.is_leader:
             await self._checkpoints.restore(observed.spec.models, self.clock.monotonic())
         else:
             self._checkpoints.forget()
-        problems = {**(unfed or {}), "memory": self._checkpoints.problem, **self.bookkeeper.problems}
-        problems |= {**self.watched, **{fault: fault for fault in self.faults_at_the_door()}}
+        problems = {**(unfed or {}), "memory": self._checkpoints.problem, **self.usage_collector.problems}
+        problems |= {**self.watched, **{fault: fault for fault in self.gateway_problems()}}
         observed = replace(observed, problems={**observed.problems, **{k: v for k, v in problems.items() if v}})
         goal = self._goal(observed)
         self._policy.retarget(goal)
@@ -140,15 +138,15 @@ class Controller:
     async def override(self, change: Callable[[Overrides, ObservedState], Overrides], news: str) -> None:
         async with self._turn:
             observed = await self._backend.look()
-            await self._backend.store(change(self._overrides_of(observed), observed).to_json())
+            await self._state.write(OVERRIDES, change(await self._read_overrides(observed), observed).to_json())
             await self._backend.announce(news, is_warning=False)
             await self.tick()
 
     def failing_models(self) -> set[str]:
-        tenants = self.bookkeeper.tenants
+        tenants = self.usage_collector.tenants
         return tenants.outcomes.failing(self.clock.time()) & set(tenants.spec.models if tenants.spec else ())
 
-    def faults_at_the_door(self) -> list[str]:
+    def gateway_problems(self) -> list[str]:
         """What keeps clients from being served, however well the pools look."""
         advice = "`trimtab requests` shows how they end"
         failing = [f"Most requests for {name} fail at present; {advice}" for name in sorted(self.failing_models())]
@@ -185,7 +183,7 @@ class Controller:
             for r in earlier
         )
         if news := [rollout for rollout in later if rollout not in earlier]:
-            await self._backend.store(replace(self.overrides, rollouts=later).to_json())
+            await self._state.write(OVERRIDES, replace(self.overrides, rollouts=later).to_json())
         for rollout in news:
             await self._backend.announce(str(rollout), is_warning=bool(rollout.reason))
 
@@ -198,17 +196,16 @@ class Controller:
         alerts += [problem for about, problem in observed.problems.items() if self._told.get(about) != problem]
         self._told = observed.problems
         desired = {key: pool.desired for key, pool in self.decision.items()}
-        self.bookkeeper.note_pools(
+        self.usage_collector.note_pools(
             desired, {key: counts.ready for key, counts in self.workers().items()}, changes, alerts
         )
         for text in (*changes, *alerts):
             logging.info(text)
             await self._backend.announce(text, is_warning=text in alerts)
 
-    def _overrides_of(self, observed: ObservedState) -> Overrides:
-        overrides = Overrides.from_json(observed.stored, observed.stored_in).in_force(
-            goal_of(observed.spec), self.clock.time()
-        )
+    async def _read_overrides(self, observed: ObservedState) -> Overrides:
+        stored = Overrides.from_json(await self._state.read(OVERRIDES), self._state.locate(OVERRIDES))
+        overrides = stored.in_force(goal_of(observed.spec), self.clock.time())
         return replace(overrides, rollouts=still_valid(overrides.rollouts, observed.spec))
 
 

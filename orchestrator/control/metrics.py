@@ -91,7 +91,7 @@ class _Collector(Collector):
                 for state in _STATES:
                     workers.add_metric([model_name, role, state], getattr(pool, state))
         yield from (workers, reasons, waiting)
-        yield from _usage(self._controller.bookkeeper.counters)
+        yield from _usage(self._controller.usage_collector.counters)
 
 
 def _usage(counters: Counters) -> Iterator[Metric]:

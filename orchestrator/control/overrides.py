@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from orchestrator.control.rollout.steps import Rollout
+from orchestrator.control.rollouts import Rollout
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Decision, Reason
@@ -35,7 +35,7 @@ class Overrides:
     format: Literal[1] = 1
 
     @classmethod
-    def from_json(cls, stored: str | None, place: str = "them") -> "Overrides":
+    def from_json(cls, stored: str | None, place: str) -> "Overrides":
         try:
             return cls() if stored is None else msgspec.json.decode(stored, type=cls)
         except (msgspec.DecodeError, RecursionError) as error:

@@ -1,19 +1,21 @@
-"""A model's SLIs over the last minute, for status, metrics and rollouts."""
+"""What the controller remembers of a model's recent behaviour: its SLIs, and a sample of its engine steps."""
 
 import operator
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from orchestrator.pools import Role
 from orchestrator.scaling.averages import Ewma, kept
+from orchestrator.scaling.capacity import reads_a_prompt
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.misses import late, slow
-from orchestrator.scaling.observation import TICK_S, ModelObservation
+from orchestrator.scaling.observation import TICK_S, ModelObservation, Step
 from orchestrator.scaling.tuning import Tuning
 
 _MEMORY_S = 20
 _TUNING = Tuning()
 _STALE_WEIGHT = 0.05  # what one request weighs after a minute
+_STEPS_KEPT, _STEPS_A_TICK = 4000, 4  # so a large pool's sample still spans a quarter of an hour
 
 
 class Counts(NamedTuple):
@@ -69,3 +71,20 @@ def skew(seen: ModelObservation, role: Role) -> float | None:
     steps = seen.pools[role].steps
     loads = [step.kv_tokens if role.decodes else bool(step.prefill_tokens) + step.queued_prefills for step in steps]
     return max(loads) * len(loads) / sum(loads) if sum(loads) else None
+
+
+class StepSample:
+    def __init__(self, revisions: list[str]) -> None:
+        self.revisions = revisions  # others may run on other GPUs
+        self.prefill, self.decoding = deque[Step](maxlen=_STEPS_KEPT), deque[Step](maxlen=_STEPS_KEPT)
+        self._last: set[Step] = set()
+
+    def add(self, seen: ModelObservation) -> None:
+        """A worker shows its latest step until the next has ended."""
+        steps = {step: role for role, pool in seen.pools.items() if role is not Role.ENCODE for step in pool.steps}
+        new = [(step, role) for step, role in steps.items() if step.duration_s > 0 and step not in self._last]
+        prefill = [step for step, role in new if role.prefills and reads_a_prompt(step) and not step.decode_requests]
+        self.prefill += prefill[:_STEPS_A_TICK]
+        decoding = [step for step, role in new if role.decodes and step.decode_requests and not step.prefill_tokens]
+        self.decoding += decoding[:_STEPS_A_TICK]
+        self._last = set(steps)

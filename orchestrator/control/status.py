@@ -18,7 +18,7 @@ def status_of(controller: Controller) -> messages.Status:
     if not (observed := controller.observed):
         return messages.Status(problems=problems)
     spec, history = observed.spec, controller.recorder.history
-    tokens = controller.bookkeeper.tenants.recent_tokens(controller.clock.time())
+    tokens = controller.usage_collector.tenants.recent_tokens(controller.clock.time())
     changes = [
         (change.time_s, change.reason) for change in itertools.islice(reversed(history.changes), _DECISIONS_SHOWN)
     ]
@@ -60,7 +60,7 @@ def _model(controller: Controller, observed: ObservedState, name: str) -> messag
             detail=controller.decision[key].detail,
             pin=_pin(pins[key]) if key in pins else None,
             load=told.load if told else None,
-            load_foretold=controller.recorder.history.foretold(key, controller.clock.time()) if told else None,
+            load_foretold=controller.recorder.history.forecast_for(key, controller.clock.time()) if told else None,
             load_ahead=told.expected if told else None,
             startup_s=told.ahead_s if told else None,
             period_s=told.period_s if told else None,

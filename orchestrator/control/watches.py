@@ -1,6 +1,7 @@
-"""Looks for the faults that show in no pool's size and no latency, and that `status` should name all the same."""
+"""The chores that run beside the control loop: finding faults that no latency shows, and sparing prefill dead work."""
 
 import asyncio
+from contextlib import suppress
 from typing import NoReturn
 
 import aiohttp
@@ -10,9 +11,13 @@ from orchestrator.backends.probes import Probes
 from orchestrator.control.loop import Controller
 from orchestrator.gateway.feed import GatewayFeed
 from orchestrator.gateway.health import GatewayHealth, Seen
-from orchestrator.signals.handoff import HandoffWatch
+from orchestrator.pools import Role
+from orchestrator.shared.worker_api import ABANDON_ROUTE
+from orchestrator.signals.worker_metrics import HandoffWatch
 
 _EVERY_S = 5
+_POLL_S = 0.25
+_KEYS_PER_CALL = 10_000
 
 
 async def watch_handoffs(controller: Controller, session: aiohttp.ClientSession) -> NoReturn:
@@ -48,3 +53,23 @@ async def gateways_seen(observed: ObservedState, feed: GatewayFeed, session: aio
 
     found = await asyncio.gather(*(seen(name, url) for name, url in observed.gateways.items()))
     return dict(zip(observed.gateways, found, strict=True))
+
+
+async def pass_on_abandoned(controller: Controller, session: aiohttp.ClientSession) -> NoReturn:
+    async def tell(url: str, keys: list[str]) -> None:
+        with suppress(aiohttp.ClientError, TimeoutError):  # it then prefills them, which is only slower
+            async with session.post(f"{url}/engine/{ABANDON_ROUTE}", json={"keys": keys}):
+                pass
+
+    while True:
+        await asyncio.sleep(_POLL_S)
+        tenants, fleet = controller.usage_collector.tenants, controller.observed.fleet if controller.observed else {}
+        abandoned, tenants.abandoned = tenants.abandoned, {}
+        await asyncio.gather(
+            *(
+                tell(worker.url, keys[start : start + _KEYS_PER_CALL])
+                for variant, keys in abandoned.items()
+                for worker in (fleet[variant].workers.get(Role.PREFILL, ()) if variant in fleet else ())
+                for start in range(0, len(keys), _KEYS_PER_CALL)
+            )
+        )

@@ -14,10 +14,9 @@ from envoy.service.discovery.v3 import ads_pb2_grpc
 from orchestrator.backends.base import ObservedState
 from orchestrator.backends.key_text import KeyText
 from orchestrator.gateway import xds
-from orchestrator.gateway.admission import Admission
 from orchestrator.gateway.keys import Keyring, read_keys
 from orchestrator.gateway.tenants import Tenants
-from orchestrator.gateway.waking import Waker
+from orchestrator.gateway.waking import Admission, Waker
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.gateway import Gateway
 from orchestrator.usage.record import VERIFY

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from orchestrator.gateway.budgets import Budgets
 from orchestrator.gateway.decode_queue import DecodeQueue, Need, Room, Use
 from orchestrator.spec.choices import Priority
 from orchestrator.usage.record import TOKENS_PER_IMAGE, Record
@@ -24,6 +23,32 @@ _GRACE_S, _GRACE_AMONG_SEVERAL_S = 0.3, 1.5
 _STALE_S = 10  # after which the controller's word of the other gateways no longer counts
 _LONGEST_REQUEST_S = 6 * 3600
 _MAX_HELD, _MAX_REMEMBERED = 10_000, 100_000
+
+
+class Budgets:
+    def __init__(self, budget_of: Callable[[str], int | None], debts: Debts | None = None) -> None:
+        """`budget_of` gives a client's tokens a minute."""
+        self._budget_of, self._debts = budget_of, dict(debts or {})
+
+    def charge(self, client: str, tokens: float, now_s: float) -> None:
+        """A negative charge is a refund."""
+        if tokens and self._budget_of(client):
+            self._debts[client] = max(self.debt(client, now_s) + tokens, 0), now_s
+
+    def take_over(self, debts: Debts, now_s: float) -> None:
+        """Adds those of an earlier controller."""
+        earlier = Budgets(self._budget_of, debts)
+        for client in debts:
+            self.charge(client, earlier.debt(client, now_s), now_s)
+
+    def debt(self, client: str, now_s: float) -> float:
+        tokens, then_s = self._debts.get(client, (0, now_s))
+        budget = self._budget_of(client)
+        return max(tokens - budget * max(now_s - then_s, 0) / 60, 0) if budget else 0
+
+    def debts(self, now_s: float) -> Debts:
+        self._debts = {client: debt for client, debt in self._debts.items() if self.debt(client, now_s)}
+        return dict(self._debts)
 
 
 class Question(Struct):
@@ -50,7 +75,11 @@ class Verdict(NamedTuple):
 
 
 ADMITTED = Verdict(200)
+
+
 _TOO_MANY_OPEN = Verdict(429, "too many requests open at once")
+
+
 _NO_ROOM = Verdict(503, "The model has no room for this request just now.")
 
 

@@ -1,21 +1,45 @@
 """What the leading controller knows of clients from moment to moment, and tells the gateways. It needs no database."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from heapq import nlargest
+from statistics import fmean
 
-from orchestrator.gateway.budgets import Budgets
 from orchestrator.gateway.decode_queue import Room
-from orchestrator.gateway.lanes import Lanes
-from orchestrator.gateway.limits import Limits, Load
-from orchestrator.gateway.outcomes import Outcomes
+from orchestrator.gateway.health import Outcomes
+from orchestrator.gateway.limits import Budgets, Limits, Load
 from orchestrator.pools import Role
 from orchestrator.scaling.observation import ModelObservation, Observation
+from orchestrator.spec.choices import Priority
+from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.model import Spec
 from orchestrator.usage.record import Record
 from orchestrator.usage.reports import GatewayReport
+from router.queue import OWN_LANES, class_of
 
+_TAKES_OVER = 2  # times a holder's tokens; with less, lanes would change hands by chance
 _GONE_AFTER_S = 5  # a gateway reports four times a second
 _UNLIMITED = 10**9
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self._holders: dict[Priority, dict[str, int]] = {priority: {} for priority in Priority}
+
+    def classes(self, clients: Collection[str], gateway: Gateway, tokens: Mapping[str, int]) -> dict[str, str]:
+        classes: dict[str, str] = {}
+        for priority, old in self._holders.items():
+            members = [client for client in clients if gateway.priority(client) is priority]
+            weights = {c: (tokens.get(c, 0) * (_TAKES_OVER if c in old else 1), c in old) for c in members}
+            mean = fmean([tokens[client] for client in members if tokens.get(client)] or [0])
+            # The light ones are better off in the shared lane. One that has been silent may turn out to be either.
+            suspects = [client for client in members if not 0 < weights[client][0] < mean]
+            heaviest = nlargest(OWN_LANES, suspects, key=weights.__getitem__)
+            free = iter(set(range(1, 1 + OWN_LANES)) - {old.get(client) for client in heaviest})
+            lanes = self._holders[priority] = {client: old.get(client) or next(free) for client in heaviest}
+            classes |= {client: class_of(priority, lanes.get(client, 0)) for client in members}
+        return classes
 
 
 class Tenants:

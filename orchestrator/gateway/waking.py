@@ -1,9 +1,17 @@
-"""Holds the gateway's requests for a model that has scaled to zero, until it serves. It sees only their headers."""
+"""Holds the gateway's requests for a model that has scaled to zero, until it serves.
+
+Envoy asks through its external authorization calls, only while a model is idle, and sends only the headers.
+"""
 
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from typing import Any
+
+import grpc
+from envoy.service.auth.v3 import external_auth_pb2
+from google.protobuf.json_format import ParseDict
 
 from orchestrator.backends.base import ObservedState
 from orchestrator.pools import PoolKey
@@ -12,6 +20,7 @@ from orchestrator.scaling.observation import Observation
 from orchestrator.scaling.policy import State
 
 _NOTICE_S = 10  # by which the gateway must ask for each request before the pools may be emptied
+_RETRY_AFTER_S = 30
 
 
 class Waker:
@@ -64,3 +73,20 @@ class Waker:
             if self._serving[name].is_set() and (state[name].idle_s or 0) < idle_after_s - _NOTICE_S
             if state[name].idle_s is not None
         }
+
+
+class Admission:
+    def __init__(self, waker: Waker) -> None:
+        self._waker = waker
+
+    async def Check(self, request: Any, _: Any) -> Any:
+        about = request.attributes.context_extensions
+        if await self._waker.admit(about["model"], float(about["timeout_s"])):
+            return external_auth_pb2.CheckResponse()
+        refusal = {
+            "status": {"code": 503},
+            "headers": [{"header": {"key": "retry-after", "value": str(_RETRY_AFTER_S)}}],
+            "body": f"This model was idle, and has not started within {float(about['timeout_s']):g} s. Try again.",
+        }
+        fields = {"status": {"code": grpc.StatusCode.UNAVAILABLE.value[0]}, "denied_response": refusal}
+        return ParseDict(fields, external_auth_pb2.CheckResponse())

@@ -1,15 +1,17 @@
-"""A process to run, and what it must know of the place where it runs."""
+"""A process to run, and what it must know of the place where it runs: its site, and its ports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, fields, replace
+from typing import Self
 
+from cache import lmcache
+from orchestrator.shared.worker_api import WORKER_PACKAGE
 from orchestrator.spec.choices import RouterMode
 from orchestrator.spec.gateway import Gateway
-from orchestrator.spec.model import Model
-from orchestrator.spec.tracing import Tracing
+from orchestrator.spec.gpus import MAX_GPUS_PER_NODE
+from orchestrator.spec.model import Model, Tracing
 from router.kv import RouterSettings
 
-WORKER_PACKAGE = "trimtab_worker"
 # Left alone, these log every request, and every scrape.
 _QUIET = (
     "dynamo_llm::http::service::metrics=warn",
@@ -22,6 +24,7 @@ _QUIET = (
     "tower_http=off",
     "opentelemetry_sdk=off",  # which would complain of each log line that it cannot export
 )
+_PER_RANK = ("kv_events", "side_channel", "step_timings")  # each data-parallel rank adds its number to these
 
 
 @dataclass(frozen=True)
@@ -115,3 +118,30 @@ def dynamo_environment(address: str, discovery: Mapping[str, str]) -> dict[str, 
 def entry_point(program: str, options: Sequence[str], arguments: Sequence[str]) -> list[str]:
     """Run one of Dynamo's programs through `orchestrator.worker`, which takes the `options`."""
     return ["-m", WORKER_PACKAGE, program, *options, "--", *arguments]
+
+
+@dataclass(frozen=True)
+class WorkerPorts:
+    """A worker owns a run of `PORTS_PER_WORKER` ports, which begins with these."""
+
+    system: int  # /health and /metrics
+    kv_events: int
+    side_channel: int
+    step_timings: int
+    cache_requests: int
+    cache_http: int
+    cache_metrics: int
+    cache_stats: int  # the little of LMCache's admin API that the controller needs
+
+    def cache(self, sockets: str) -> lmcache.CachePorts:
+        return lmcache.CachePorts(self.cache_requests, self.cache_http, self.cache_metrics, sockets)
+
+    def for_ranks(self, ranks: int) -> Self:
+        """Several ranks would run into the next port, so theirs move to the rest of the run. The others stay."""
+        if ranks == 1:
+            return self
+        first_free = max(astuple(self)) + 1
+        return replace(self, **{name: first_free + index * ranks for index, name in enumerate(_PER_RANK)})
+
+
+PORTS_PER_WORKER = len(fields(WorkerPorts)) + len(_PER_RANK) * MAX_GPUS_PER_NODE

@@ -7,11 +7,16 @@ been left out on purpose.
 import hashlib
 import json
 import re
+from dataclasses import dataclass
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from orchestrator.pools import Role
+from orchestrator.shared.source_names import is_in_registry
 from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.engine_args import args_of
+from orchestrator.spec.kubernetes import MAIN, Kubernetes, Native
 from orchestrator.spec.model import Engine, Model, Spec
 
 # Raise it when workers that this code launches must not pair with those that it launched before.
@@ -28,6 +33,9 @@ MOCK_REVISION_KEYS = tuple(
     for key in ("gpu", "profile", "kv_blocks", "kv_bytes_per_token", "transfer_gb_per_s", "startup", "tokenizer")
 )
 POOL_REVISION_KEYS = ("gpu", "gpus", "data_parallel", "expert_parallel", "args", "env")
+POD_REVISION_KEYS = ("volumes", "volume_mounts", "node_selector", "affinity", "runtime_class_name")
+_OF_A_PATCH = ("volumes", "initContainers", "nodeSelector", "affinity", "runtimeClassName")
+_OF_ITS_MAIN_CONTAINER = ("image", "command", "args", "env", "envFrom", "volumeMounts")
 _KV_KEYS = (
     *("source", "engine.kind", "engine.block_size", "engine.dtype", "engine.kv_cache_dtype"),
     *("engine.image", "vision.split_images", "cache.disk.compression"),
@@ -43,14 +51,54 @@ _HARMLESS_FLAG = re.compile(
 Values = dict[str, Any]  # by key
 
 
-def revision_values(spec: Spec, name: str) -> Values:
+@dataclass(frozen=True)
+class RevisionIdentity:
+    """Workers may pair with each other, and stand in for each other, only if theirs are equal."""
+
+    values: Values
+
+    @property
+    def label(self) -> str:
+        return digest_of(self.values, 6)
+
+
+def revision_identity(spec: Spec, name: str, placement: Values) -> RevisionIdentity:
+    """`placement` is what the backend adds: whatever else gives a worker other code, other files or other GPUs."""
     model = spec.models[name]
     values = values_of(model, REVISION_KEYS + (MOCK_REVISION_KEYS if model.engine.kind is EngineKind.MOCK else ()))
     for role, pool in model.pools.by_role().items():
         values |= values_of(pool, POOL_REVISION_KEYS, f"pools.{role}.")
-    reads_on_decode = model.router.local_prefill is not LocalPrefill.NEVER  # whose workers then send KV events
-    tracing = spec.tracing and spec.tracing.endpoint
-    return values | {"router.local_prefill": reads_on_decode, "tracing": tracing, "generation": _GENERATION}
+    # With it, decode workers send KV events too.
+    values["router.local_prefill"] = model.router.local_prefill is not LocalPrefill.NEVER
+    values |= {"tracing": spec.tracing and spec.tracing.endpoint, "generation": _GENERATION}
+    return RevisionIdentity(values | placement)
+
+
+def identity_in_pods(spec: Spec, name: str) -> RevisionIdentity:
+    """Any other change to a pod replaces the pods of its own pool alone, within the revision."""
+    model, settings = spec.models[name], spec.kubernetes
+    placement = _of_patch(settings.pod.patch, "kubernetes.pod.patch.")
+    placement["image"] = model.engine.image or settings.worker_image
+    placement["global.imageRegistry"] = spec.helm_global.get("imageRegistry")
+    if any(map(is_in_registry, model.sources())):
+        placement["kubernetes.registry_secret"] = settings.registry_secret
+    for role, pool in model.pools.by_role().items():
+        placement |= values_of(pool.pod, POD_REVISION_KEYS, f"pools.{role}.pod.")
+        placement |= _of_patch(pool.pod.patch, f"pools.{role}.pod.patch.")
+    return revision_identity(spec, name, placement)
+
+
+def _of_patch(patch: Native, prefix: str) -> Values:
+    body = patch.get("spec", {})
+    main: Native = next((one for one in body.get("containers") or () if one.get("name") == MAIN), {})
+    parts = [(body, _OF_A_PATCH), (main, _OF_ITS_MAIN_CONTAINER)]
+    return {prefix + key: part[key] for part, keys in parts for key in keys if key in part}
+
+
+def changed_keys(before: Values, after: Values) -> str:
+    """As the spec writes them. Empty if none has changed."""
+    keys = (key for key in before | after if before.get(key) != after.get(key))
+    return ", ".join(".".join(to_camel(part) for part in key.split(".")) for key in keys)
 
 
 def kv_values(model: Model, role: Role) -> Values:
@@ -86,6 +134,13 @@ def without_live_settings(model: Model) -> Model:
     if cache and cache.disk:
         cache = cache.model_copy(update={"disk": cache.disk.model_copy(update={"retention": None})})
     return model.model_copy(update={"engine": engine, "cache": cache})
+
+
+def at_rest(spec: Spec, names: list[str]) -> Spec:
+    """With only these models, and with the usual value for each setting that restarts nothing."""
+    usual = {"startup_timeout": Kubernetes().startup_timeout, "image_pull_secrets": []}
+    models = {name: without_live_settings(spec.models[name]) for name in names}
+    return spec.model_copy(update={"models": models, "kubernetes": spec.kubernetes.model_copy(update=usual)})
 
 
 def values_of(section: object, keys: tuple[str, ...], prefix: str = "") -> Values:

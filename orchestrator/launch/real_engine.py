@@ -4,13 +4,13 @@ import json
 from typing import Any
 
 from cache import lmcache
-from orchestrator.launch.command import WORKER_PACKAGE, Site
-from orchestrator.launch.ports import WorkerPorts
+from orchestrator.launch.command import Site, WorkerPorts
 from orchestrator.pools import Role
+from orchestrator.shared.worker_api import WORKER_PACKAGE
+from orchestrator.sizing.memory import compile_jobs
+from orchestrator.sizing.pairing import common_backend
 from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.model import Model
-from orchestrator.spec.pairing import common_backend
-from orchestrator.spec.sizing import compile_jobs
 
 _CPU_ARGUMENTS = [
     "--enforce-eager",
@@ -36,7 +36,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     tensor_parallel = pool.tensor_parallel if on_gpu else 1
     devices = tensor_parallel * pool.data_parallel
     ports = ports.for_ranks(site.model.pools.max_ranks)
-    reads_some = role is Role.DECODE and site.model.router.local_prefill is not LocalPrefill.NEVER
+    prefills_locally = role is Role.DECODE and site.model.router.local_prefill is not LocalPrefill.NEVER
     settings = {
         "model": site.model_path,
         "served-model-name": site.public_name,
@@ -57,7 +57,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "scheduling-policy": "priority",  # in order of arrival, where all have the same
         "prefix-caching-hash-algo": "sha256",
         "kv-events-config": site.router.worker_events(ports.kv_events, site.sockets)
-        if role.prefills or reads_some
+        if role.prefills or prefills_locally
         else None,
         "kv-transfer-config": _kv_transfer(site, role, ports),
     }

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.pools import Role
+from orchestrator.sizing.memory import engine_tier, kv_bytes_per_token, offload_tiers, offloaded_bytes_per_token
+from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.model import Model
 from orchestrator.spec.pool import Pool, TimedPool
-from orchestrator.spec.shape import ModelShape
-from orchestrator.spec.sizing import engine_tier, kv_bytes_per_token, offload_tiers, offloaded_bytes_per_token
 
 _USUAL_KV_BYTES_PER_TOKEN = 131_072  # an 8B model
 _USUAL_KV_TOKENS = 400_000  # that model on an 80 GB GPU

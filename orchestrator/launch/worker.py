@@ -1,19 +1,44 @@
-"""A worker's command line, on each engine."""
+"""A worker's command line on each engine, with its cache tiers."""
 
 import json
+from urllib.parse import quote
 
-from orchestrator.launch.command import Command, Site, entry_point
-from orchestrator.launch.offload import cache_options
-from orchestrator.launch.ports import WorkerPorts
+from cache import lmcache
+from cache.tiers import EVICTION_WATERMARK
+from orchestrator.launch.command import Command, Site, WorkerPorts, entry_point
+from orchestrator.launch.identity import digest_of, kv_values
 from orchestrator.launch.real_engine import encoding_arguments, vision_settings, vllm_arguments, vllm_environment
 from orchestrator.launch.simulated import launch_config, simulated_engine
 from orchestrator.pools import Role
+from orchestrator.sizing.memory import offload_tiers
+from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.engine_args import args_of
-from orchestrator.spec.shape import ModelShape
 
 # Time for routers to learn that a worker is leaving, before it looks whether it is idle.
 UNREGISTER_GRACE_S = 2
+
+
+def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
+    tiers, cache = offload_tiers(site.model, role), site.model.cache
+    if not tiers or not cache:
+        return []
+    pool, on_gpu = site.model.pools.by_role()[role], site.model.engine.kind is EngineKind.GPU
+    ranks = pool.gpus if on_gpu else pool.data_parallel
+    server = lmcache.server_arguments(tiers, ports.cache(site.sockets), on_gpu=on_gpu, ranks=ranks)
+    options = [
+        f"--cache-server={json.dumps(server)}",
+        f"--cache-http-port={ports.cache_http}",
+        f"--cache-stats-port={ports.cache_stats}",
+    ]
+    if cache.disk:
+        options += [
+            f"--disk-folder={cache.disk.path / quote(site.name, safe='')}",
+            f"--disk-keep-bytes={int(tiers.disk_bytes * EVICTION_WATERMARK)}",
+            f"--disk-layout={digest_of(kv_values(site.model, role), 16)}",
+            *([f"--disk-retention={cache.disk.retention}"] if cache.disk.retention else []),
+        ]
+    return options
 
 
 def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape | None = None) -> Command:

@@ -1,4 +1,4 @@
-"""The user's spec, rewritten for other hardware. What is replayed is loaded from what would be printed."""
+"""Rewrites the user's spec for other hardware. What is replayed is loaded from what would be saved."""
 
 import copy
 import math
@@ -9,18 +9,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.backends.replay.subject import Subject, subject_of
 from orchestrator.errors import InputError
 from orchestrator.pools import Role
+from orchestrator.simulator.subject import Subject, subject_of
 from orchestrator.spec.document import Document
 from orchestrator.spec.gpus import NODE_LABELS, find_gpu
-from orchestrator.spec.load import read_document
-from orchestrator.spec.paths import with_absolute_paths
+from orchestrator.spec.load import read_document, typed_spec
 
 Data = dict[str, Any]
 Sizes = Mapping[Role, int]
-SPLIT, WHOLE = (Role.PREFILL, Role.DECODE), (Role.AGGREGATED,)
+DISAGGREGATED, AGGREGATED = (Role.PREFILL, Role.DECODE), (Role.AGGREGATED,)
 _OF_ONE_HARDWARE = ("gpu", "profile", "kvBlocks")
+
+
+def with_absolute_paths(document: Document, folder: Path) -> Any:
+    return _resolved(document.data, typed_spec(document, folder).model_dump(mode="json"))
+
+
+def _resolved(written: Any, read: Any) -> Any:
+    if isinstance(written, dict) and isinstance(read, dict):
+        return {key: _resolved(value, read.get(key)) for key, value in written.items()}
+    return read if isinstance(read, str) and read.startswith("/") else written
 
 
 class Layout(NamedTuple):
@@ -38,7 +47,7 @@ class Design:
 
     @property
     def form(self) -> str:
-        return "split" if self.roles == SPLIT else "aggregated"
+        return "split" if self.roles == DISAGGREGATED else "aggregated"
 
 
 class Designer:

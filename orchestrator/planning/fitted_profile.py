@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import TrimtabError
-from orchestrator.spec.profile import Profile, Values
+from orchestrator.sizing.profile import Profile, Values
 
+_POOLS = {"reading": "prefill", "decoding": "decode"}  # by the control API's names
 _MIN_STEPS = 5
 _SPREAD = 3  # of the longest prompts over the shortest, below which a curve through them is chance
 _MAX_REQUESTS = 256  # in one step of the simulator
@@ -17,14 +18,14 @@ _POINTS = 129
 
 def fitted_profile(timings: Mapping[str, Any]) -> Profile:
     """A step takes a fixed time, and more for each prompt token and its square, or for each request and its KV."""
-    tokens, reading_s = _columns(timings, "reading", "prefill_tokens")
+    tokens, prefill_s = _columns(timings, "reading", "prefill_tokens")
     requests, kv_tokens, decoding_s = _columns(timings, "decoding", "decode_requests", "kv_tokens")
     room = int(timings.get("reading_kv_tokens") or 0), int(timings.get("decoding_kv_tokens") or 0)
     longest = max(min(room[1], 32_768), tokens.max())
     prompts, held = np.linspace(0, longest, _POINTS), np.linspace(0, max(room[1], kv_tokens.max()), _POINTS)
     contexts = np.linspace(longest / _POINTS, longest, _POINTS)
     is_curved = tokens.max() > _SPREAD * tokens.min()
-    fixed, each, squared = _fit([np.ones_like(tokens), tokens, tokens**2 * is_curved], reading_s)
+    fixed, each, squared = _fit([np.ones_like(tokens), tokens, tokens**2 * is_curved], prefill_s)
     # Beyond the longest step that was seen, the engine reads a prompt in several.
     prefill_s = fixed + each * prompts + squared * prompts * np.minimum(prompts, tokens.max())
     fixed, each, per_token = _fit([np.ones_like(requests), requests, kv_tokens], decoding_s)
@@ -39,13 +40,13 @@ def what_was_seen(timings: Mapping[str, Any]) -> Iterator[str]:
         ("decoding", "decode_requests", "requests"),
     ):
         sizes = [step[key] for step in timings[kind]]
-        yield f"{len(sizes):,} {kind} steps of {min(sizes):,} to {max(sizes):,} {unit}"
+        yield f"{len(sizes):,} {_POOLS[kind]} steps of {min(sizes):,} to {max(sizes):,} {unit}"
 
 
 def _columns(timings: Mapping[str, Any], kind: str, *keys: str) -> Values:
     if len(steps := timings[kind]) < _MIN_STEPS:
         raise TrimtabError(
-            f"--profile: the controller has timed {len(steps)} {kind} steps of these workers, and a profile needs "
+            f"--profile: the controller has timed {len(steps)} {_POOLS[kind]} steps of these workers, and a profile needs "
             f"{_MIN_STEPS}. Record for longer, or under more load."
         )
     return np.array([[step[key] for step in steps] for key in (*keys, "duration_s")], float)

@@ -1,4 +1,4 @@
-"""The cheapest way to serve one trace: split or aggregated, fixed or autoscaled, and on which GPUs."""
+"""The cheapest way to serve one trace: disaggregated or aggregated, fixed or autoscaled, and on which GPUs."""
 
 import math
 from collections.abc import Callable
@@ -7,15 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.backends.replay.replay import Replay, replays_of
 from orchestrator.errors import InputError
 from orchestrator.launch.simulated import ranks_of
-from orchestrator.planning.arithmetic import Arithmetic
-from orchestrator.planning.candidates import Candidate, RuledOut, ranked
-from orchestrator.planning.contest import Contest, cheapest, outlay_of
-from orchestrator.planning.designs import SPLIT, WHOLE, Design, Designer
+from orchestrator.planning.candidates import Arithmetic, Candidate, RuledOut, ranked
+from orchestrator.planning.designs import AGGREGATED, DISAGGREGATED, Design, Designer
+from orchestrator.planning.search import Search, cheapest, objective_of
 from orchestrator.planning.trials import Trial, all_cores, run_trial
 from orchestrator.pools import Role
+from orchestrator.simulator.replay import Replay, replays_of
 from orchestrator.spec.units import format_size
 from orchestrator.traffic.trace import Trace
 
@@ -59,19 +58,21 @@ def make_plan(designer: Designer, trace: Trace, folder: Path, report: Callable[[
     with replays_of(trace.requests, folder) as replays:
         first = replays.of(designer.base)
         with all_cores(first) as cores:
-            contest = Contest(designer, replays, cores, max(trace.requests[-1].due_s, 1) / 3600, report)
-            (_search_hardware if arithmetic else _search_sizes)(contest, candidates)
+            search = Search(designer, replays, cores, max(trace.requests[-1].due_s, 1) / 3600, report)
+            (_search_hardware if arithmetic else _search_sizes)(search, candidates)
             split = cheapest(candidate for candidate in candidates if candidate.kind == "fixed split")
-            variations = _variations(contest, split, trace.shares_prefixes()) if split else {}
+            variations = _variations(search, split, trace.shares_prefixes()) if split else {}
             changes = {name: cores.submit(run_trial, it, designer.base.targets) for name, it in variations.items()}
             with ThreadPoolExecutor(len(_LOOSER)) as threads:
-                looser = list(threads.map(lambda key: _loosened(contest, candidates, arithmetic, key), _LOOSER))
+                looser = list(threads.map(lambda key: _loosened(search, candidates, arithmetic, key), _LOOSER))
             results = {name: future.result() for name, future in changes.items()}
     return Plan(designer, candidates, ruled_out, results, looser, first.cluster.router)
 
 
 def _in_both_forms(designer: Designer) -> list[Candidate]:
-    candidates = [Candidate(Design(roles), is_scaled) for is_scaled in (True, False) for roles in (SPLIT, WHOLE)]
+    candidates = [
+        Candidate(Design(roles), is_scaled) for is_scaled in (True, False) for roles in (DISAGGREGATED, AGGREGATED)
+    ]
     stated = designer.spec(designer.own)["models"][designer.base.name].get("simulated") or {}
     if stated.get("profile") and len({str(pool.layout) for pool in designer.base.model.pools.by_role().values()}) > 1:
         for candidate in candidates[1::2]:
@@ -79,45 +80,45 @@ def _in_both_forms(designer: Designer) -> list[Candidate]:
     return candidates
 
 
-def _search_sizes(contest: Contest, candidates: list[Candidate]) -> None:
-    def search(autoscaled: Candidate, fixed: Candidate) -> None:
-        contest.enter(autoscaled)
-        contest.search_in_full(fixed, {role: round(need) for role, need in autoscaled.needs.items()})
+def _search_sizes(search: Search, candidates: list[Candidate]) -> None:
+    def search_one(autoscaled: Candidate, fixed: Candidate) -> None:
+        search.enter(autoscaled)
+        search.search_in_full(fixed, {role: round(need) for role, need in autoscaled.needs.items()})
 
     with ThreadPoolExecutor(2) as threads:
-        list(threads.map(search, candidates[:2], candidates[2:]))
+        list(threads.map(search_one, candidates[:2], candidates[2:]))
 
 
-def _search_hardware(contest: Contest, candidates: list[Candidate]) -> None:
+def _search_hardware(search: Search, candidates: list[Candidate]) -> None:
     """Each kind and each GPU type gets a replayed figure, even if it cannot win."""
     groups = [[candidate for candidate in candidates if candidate.kind == kind] for kind in KINDS]
-    groups += [_only_on(gpu, candidates) for gpu in contest.designer.prices]
+    groups += [_only_on(gpu, candidates) for gpu in search.designer.prices]
     with ThreadPoolExecutor(len(groups)) as threads:
         for _ in range(_TRIES_FOR_EACH):
             open_ones = (
                 [it for it in group if not (it.trials or it.obstacle)] for group in groups if not cheapest(group)
             )
-            list(threads.map(contest.enter, {group[0] for group in open_ones if group}))
-    contest.challenge(candidates, math.inf, _MAX_CHALLENGERS)
+            list(threads.map(search.enter, {group[0] for group in open_ones if group}))
+    search.challenge(candidates, math.inf, _MAX_CHALLENGERS)
 
 
-def _loosened(contest: Contest, strict: list[Candidate], arithmetic: Arithmetic | None, target: str) -> Loosening:
-    targets, winner = contest.designer.base.model.targets, cheapest(strict)
+def _loosened(search: Search, strict: list[Candidate], arithmetic: Arithmetic | None, target: str) -> Loosening:
+    targets, winner = search.designer.base.model.targets, cheapest(strict)
     seconds = getattr(targets, target) * _LOOSER[target]
-    designer = contest.designer.changed(targets=targets.model_dump() | {target: seconds})
+    designer = search.designer.changed(targets=targets.model_dump() | {target: seconds})
     if arithmetic:
         candidates = ranked(designer, arithmetic)[0]
     else:
         candidates = [replace(it, trials=[]) for it in strict if not winner or it.design == winner.design]
-    ceiling = 0.98 * outlay_of(winner)  # replays differ by about that much
-    replace(contest, designer=designer, report=lambda *_: None).challenge(candidates, ceiling, _MAX_LOOSER_CHALLENGERS)
+    ceiling = 0.98 * objective_of(winner)  # replays differ by about that much
+    replace(search, designer=designer, report=lambda *_: None).challenge(candidates, ceiling, _MAX_LOOSER_CHALLENGERS)
     best = cheapest(candidates)
-    return Loosening(target, seconds, best if outlay_of(best) < ceiling else None)
+    return Loosening(target, seconds, best if objective_of(best) < ceiling else None)
 
 
-def _variations(contest: Contest, split: Candidate, shares_prefixes: bool) -> dict[str, Replay]:
+def _variations(search: Search, split: Candidate, shares_prefixes: bool) -> dict[str, Replay]:
     assert split.best
-    replay = contest.replay(split, sizes := split.best.pools)
+    replay = search.replay(split, sizes := split.best.pools)
     is_kv = replay.cluster.router is not None
     routing = "split, round-robin" if is_kv else "split, KV routing"
     variations = {routing: replace(replay, cluster=replace(replay.cluster, router=None if is_kv else {}))}
@@ -127,7 +128,7 @@ def _variations(contest: Contest, split: Candidate, shares_prefixes: bool) -> di
         size = _TRIAL_RAM_TIER * tokens * engine["kv_transfer_bytes_per_token"]
         name, cache = ("no", None) if replay.model.cache else (format_size(size), {"cpu": size})
         with suppress(InputError):  # a model that can have no tier, or a pool whose `memory` is too small for it
-            other = replace(contest, designer=contest.designer.changed(cache=cache))
+            other = replace(search, designer=search.designer.changed(cache=cache))
             variations[f"split, {name} RAM tier"] = other.replay(split, sizes)
     return variations
 

@@ -1,19 +1,27 @@
-"""The cheapest fixed pools that hold, in few replays. It takes it that more workers seldom do harm."""
+"""Finds the cheapest candidate that holds, in few replays. It assumes that more workers seldom do harm."""
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 
-from orchestrator.planning.trials import Trial
+from orchestrator.errors import InputError
+from orchestrator.planning.candidates import Candidate, cause_of, worker_costs
+from orchestrator.planning.designs import Designer, Sizes
+from orchestrator.planning.trials import FixedTrials, Trial, run_autoscaled
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Bounds
-from orchestrator.timeline import History
+from orchestrator.scaling.timeline import History
+from orchestrator.simulator.replay import Replay, Replays
+from orchestrator.simulator.subject import Subject
 
 Try = Callable[[Mapping[Role, int]], Trial]
 _AMPLE = 1.5
 _LEAST_COVER, _GROWTH, _WORTH_TRYING, _MAX_FAILURES = 0.7, 1.15, 0.985, 4
+_DOUBT = 1.2  # by which an estimate may be too high
+_AT_ONCE = 2  # more would be replayed against a ceiling that is about to fall
 
 
 def typical_sizes(history: History) -> dict[Role, int]:
@@ -117,3 +125,100 @@ def cheapest_split(
 
 def _one_fewer(sizes: Mapping[Role, int], bounds: Mapping[Role, Bounds]) -> list[dict[Role, int]]:
     return [{**sizes, role: size - 1} for role, size in sizes.items() if size > bounds[role].least]
+
+
+def cheapest(candidates: Iterable[Candidate]) -> Candidate | None:
+    objectives = {candidate: best.objective for candidate in candidates if (best := candidate.best)}
+    return min(objectives, key=objectives.__getitem__, default=None)
+
+
+def objective_of(candidate: Candidate | None) -> float:
+    return candidate.best.objective if candidate and candidate.best else math.inf
+
+
+@dataclass(frozen=True)
+class Search:
+    designer: Designer
+    replays: Replays
+    cores: ProcessPoolExecutor
+    hours: float  # of the trace
+    report: Callable[[Candidate, Trial], None]
+
+    def replay(self, candidate: Candidate, sizes: Sizes | None = None) -> Replay:
+        replay = self.replays.of(self.designer.subject(candidate.design))
+        return replace(replay, cluster=replace(replay.cluster, sizes=sizes)) if sizes else replay
+
+    def enter(self, candidate: Candidate, ceiling: float = math.inf) -> None:
+        """Fixed pools are tried only at sizes that cost less than the ceiling."""
+        if not (subject := self._subject(candidate)):
+            return
+        budget = subject.goal.gpu_budget or math.inf
+        if not candidate.is_autoscaled:
+            costs = worker_costs(subject, self.hours)
+            cheaper_than(ceiling, self._attempt(candidate), candidate.needs, _bounds(subject), costs, budget)
+            return
+        if candidate.first and _gpus(subject, candidate.first) > budget:
+            candidate.first = None
+        trial, history = self.cores.submit(
+            run_autoscaled, self.replay(candidate, candidate.first), subject.goal
+        ).result()
+        candidate.needs = candidate.needs or {role: max(size, 1) for role, size in typical_sizes(history).items()}
+        self._note(candidate, trial)
+
+    def search_in_full(self, candidate: Candidate, guess: Sizes) -> None:
+        """For fixed pools of which no need is known."""
+        if not (subject := self._subject(candidate)):
+            return
+        attempt, bounds = self._attempt(candidate), _bounds(subject)
+        if Role.AGGREGATED in bounds:
+            (role,) = bounds
+            smallest(lambda size: attempt({role: size}).holds, guess[role], bounds[role])
+        else:
+            cheapest_split(attempt, guess, bounds, worker_costs(subject, self.hours))
+        candidate.needs = candidate.best.pools if candidate.best else guess
+
+    def challenge(self, candidates: Sequence[Candidate], ceiling: float, most: int) -> None:
+        """Replays the untried ones, best first, for as long as one might be cheaper than all that have held."""
+
+        def turn(candidate: Candidate) -> None:
+            bar = min(objective_of(cheapest(candidates)), ceiling)
+            is_hopeless = candidate.estimate > _DOUBT * bar or candidate.floor >= bar
+            if not is_hopeless and sum(bool(other.trials) for other in waiting) < most:
+                self.enter(candidate, bar)
+
+        waiting = [candidate for candidate in candidates if not candidate.trials]
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            list(threads.map(turn, waiting))
+
+    def _subject(self, candidate: Candidate) -> Subject | None:
+        try:
+            return None if candidate.obstacle else self.designer.subject(candidate.design)
+        except InputError as refusal:
+            candidate.obstacle = cause_of(refusal)
+            return None
+
+    def _attempt(self, candidate: Candidate) -> Callable[[Sizes], Trial]:
+        subject = self.designer.subject(candidate.design)
+
+        def note(trial: Trial) -> None:
+            is_allowed = _gpus(subject, trial.pools) <= (subject.goal.gpu_budget or math.inf)
+            self._note(candidate, trial if is_allowed else replace(trial, holds=False))
+
+        return FixedTrials(self.replay(candidate), subject.targets, self.cores, note)
+
+    def _note(self, candidate: Candidate, trial: Trial) -> None:
+        candidate.trials.append(trial)
+        self.report(candidate, trial)
+
+
+def _bounds(subject: Subject) -> dict[Role, Bounds]:
+    budget = subject.goal.gpu_budget
+    return {
+        role: Bounds(floor, max(min(pool.max, budget // pool.gpus), floor) if budget else pool.max, pool.gpus)
+        for role, pool in subject.model.pools.by_role().items()
+        for floor in [max(pool.min, 1)]
+    }
+
+
+def _gpus(subject: Subject, sizes: Sizes) -> int:
+    return sum(sizes[role] * pool.gpus for role, pool in subject.model.pools.by_role().items())

@@ -11,15 +11,13 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from orchestrator.backends.replay.autoscaler import Autoscaler
-from orchestrator.backends.replay.replay import Replay
-from orchestrator.backends.replay.simulator import Controller
-from orchestrator.cost import Cost
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
+from orchestrator.scaling.timeline import History
 from orchestrator.scaling.tuning import Tuning
-from orchestrator.timeline import History
-from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms, token_totals
+from orchestrator.simulator.dynamo import Controller
+from orchestrator.simulator.replay import Autoscaler, Replay
+from orchestrator.traffic.request import Cost, attainment, cached_share, holds, percentile_ms, token_totals
 
 _MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80
 
@@ -41,7 +39,7 @@ class Trial:
     cost: Cost | None = None
 
     @property
-    def outlay(self) -> float:
+    def objective(self) -> float:
         """What trials are compared by."""
         return self.cost.per_hour if self.cost else self.gpu_hours
 

@@ -7,13 +7,13 @@ from typing import Any
 from rich.table import Table
 
 from orchestrator.pools import Role
-from orchestrator.report.tables import plain_table
-from orchestrator.spec.footprint import Footprint, gpu_of, is_on_gpus
+from orchestrator.report.words import plain_table
+from orchestrator.sizing.footprint import Footprint, gpu_of, is_on_gpus
+from orchestrator.sizing.memory import offload_tiers, tier_sizes, worker_memory
+from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.gpus import ASSUMED_GPU
 from orchestrator.spec.load import CheckedSpec
 from orchestrator.spec.model import Model, Pool
-from orchestrator.spec.shape import ModelShape
-from orchestrator.spec.sizing import offload_tiers, tier_sizes, worker_memory
 from orchestrator.spec.units import format_size
 
 
@@ -52,7 +52,7 @@ def _on_gpus(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> 
 def capacity_tables(models: dict[str, Any]) -> Iterator[Table]:
     for name, model in models.items():
         title = f"{name}: {model['engine']} engine, blocks of {model['block_size']} tokens"
-        columns = ("pool", "workers", "GPUs each", "weights per GPU", "memory", "of it /dev/shm", "disk")
+        columns = ("pool", "workers", "GPUs each", "weights per GPU", "memory", "/dev/shm part", "disk")
         needs = plain_table(*columns, title=title)
         tiers = plain_table("pool", "KV tier, per worker", "size", "tokens kept")
         for role, pool in model["pools"].items():

@@ -1,23 +1,59 @@
-"""Charts as inline SVG, so that a report needs no script and no network."""
+"""Draws a run's load, latency and pools as inline SVG, so that a report needs no script and no network."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from orchestrator.report.result import Run
-from orchestrator.report.series import series_of
 from orchestrator.report.words import clock
-from orchestrator.timeline import History
+from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.timeline import History
+from orchestrator.traffic.request import Outcome
 
+_MAX_STRETCHES = 240
+_MIN_REQUESTS = 12  # in the average stretch
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#d9730d", "#2a8a5b", "#c4302b", "#7b8794"
 _SVG = "http://www.w3.org/2000/svg"
 _MAX_MARKS = 400
 _TICK_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
+
+
+@dataclass(frozen=True)
+class Series:
+    times_s: list[float]
+    requests_per_s: list[float]
+    missed_per_s: list[float]
+    ttft_ms: dict[str, list[float]]  # by percentile
+    itl_ms: dict[str, list[float]]
+
+
+def series_of(outcomes: Sequence[Outcome], targets: LatencyTargets) -> Series:
+    count = min(max(len(outcomes) // _MIN_REQUESTS, 2), _MAX_STRETCHES)
+    width_s = max(max((outcome.due_s for outcome in outcomes), default=0), 1) / count
+    stretches: list[list[Outcome]] = [[] for _ in range(count)]
+    for outcome in outcomes:
+        stretches[min(int(outcome.due_s / width_s), count - 1)].append(outcome)
+
+    def percentiles(seconds: list[list[float | None]]) -> dict[str, list[float]]:
+        known = [[value * 1000 for value in values if value is not None] for values in seconds]
+        pairs = np.array([np.percentile(values, (50, 95)) if values else (math.nan, math.nan) for values in known])
+        return {"median": pairs[:, 0].tolist(), "p95": pairs[:, 1].tolist()}
+
+    return Series(
+        times_s=[(index + 0.5) * width_s for index in range(count)],
+        requests_per_s=[len(stretch) / width_s for stretch in stretches],
+        missed_per_s=[sum(not outcome.attains(targets) for outcome in stretch) / width_s for stretch in stretches],
+        ttft_ms=percentiles([[outcome.ttft_s for outcome in stretch] for stretch in stretches]),
+        itl_ms=percentiles([[outcome.itl_s for outcome in stretch] for stretch in stretches]),
+    )
 
 
 def timeline_chart(run: Run) -> str:

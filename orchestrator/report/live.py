@@ -7,7 +7,7 @@ from orchestrator.pools import PoolKey, Role
 from orchestrator.report.result import Run
 from orchestrator.report.usage import caveats
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.timeline import Change, History
+from orchestrator.scaling.timeline import Change, History
 from orchestrator.traffic.request import Outcome
 
 Fields = Mapping[str, Any]

@@ -79,8 +79,14 @@ def plan_verdict(plan: Plan) -> str:
     return f"{name_of(plan.winner).capitalize()} is the cheapest that holds, at {cost}."
 
 
+def in_words(kind: str) -> str:
+    """The keys of `result.json` say "split", where people say "disaggregated"."""
+    return kind.replace("split", "disaggregated")
+
+
 def name_of(candidate: Candidate) -> str:
-    return f"{candidate.kind} on {hardware}" if (hardware := _hardware(candidate)) else candidate.kind
+    kind = in_words(candidate.kind)
+    return f"{kind} on {hardware}" if (hardware := _hardware(candidate)) else kind
 
 
 def describe_sizes(trial: Trial) -> str:
@@ -97,11 +103,11 @@ def plan_table(plan: Plan) -> list[tuple[str, ...]]:
     table: list[tuple[str, ...]] = [("", "workers", "attains", "p99 TTFT", "cached", unit)]
     for name, candidate, trial in rows:
         if not (candidate and trial):
-            table.append((name, "none holds", *"----"))
+            table.append((in_words(name), "none holds", *"----"))
             continue
         attains = percent(trial.attainment) + ("" if trial.holds else ", fails")
-        figures = attains, milliseconds(trial.ttft_p99_ms), f"{trial.cached_share:.0%}", _outlay(trial)
-        table.append((name, _workers(candidate, trial), *figures))
+        figures = attains, milliseconds(trial.ttft_p99_ms), f"{trial.cached_share:.0%}", _cost_text(trial)
+        table.append((in_words(name), _workers(candidate, trial), *figures))
     return table
 
 
@@ -114,7 +120,7 @@ def savings(plan: Plan) -> Iterator[str]:
         saves = "hold" if (share := _saving(plan, it.cheapest)) is None else f"save {share:.0%}"
         sizes = "" if it.cheapest.is_autoscaled else f" ({describe_sizes(trial)})"
         unit = "an hour" if trial.cost else "GPU-hours"
-        yield f"{target} would {saves}: {name_of(it.cheapest)}{sizes}, at {_outlay(trial)} {unit}."
+        yield f"{target} would {saves}: {name_of(it.cheapest)}{sizes}, at {_cost_text(trial)} {unit}."
 
 
 def ruled_out(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -125,7 +131,9 @@ def ruled_out(plan: Plan) -> Iterator[tuple[str, str]]:
 def losers(plan: Plan) -> Iterator[tuple[str, str]]:
     """The closest first."""
     winner = plan.winner
-    for candidate in sorted(plan.candidates, key=lambda it: (not it.trials, not it.best, it.best and it.best.outlay)):
+    for candidate in sorted(
+        plan.candidates, key=lambda it: (not it.trials, not it.best, it.best and it.best.objective)
+    ):
         if candidate is not winner:
             yield name_of(candidate), _why_it_lost(candidate, winner.best if winner else None)
 
@@ -143,17 +151,17 @@ def _why_it_lost(candidate: Candidate, winner: Trial | None) -> str:
     if candidate.obstacle:
         return candidate.obstacle
     if (best := candidate.best) and winner:
-        return f"it holds, and costs {best.outlay / winner.outlay - 1:.0%} more"
+        return f"it holds, and costs {best.objective / winner.objective - 1:.0%} more"
     if candidate.trials:
         trial = max(candidate.trials, key=lambda trial: trial.attainment)
         figures = f"{percent(trial.attainment)} attain, and p99 TTFT is {milliseconds(trial.ttft_p99_ms)}"
         if candidate.is_autoscaled:
             return f"it does not hold: {figures}"
         return f"no size that was tried holds within the bounds; at best, with {describe_sizes(trial)}, {figures}"
-    if winner and candidate.floor >= winner.outlay:
+    if winner and candidate.floor >= winner.objective:
         return f"at its pools' `min` it already costs {money(candidate.floor)} an hour"
-    if winner and candidate.estimate > winner.outlay:
-        return f"by arithmetic it costs {money(candidate.estimate)} an hour, so it was not replayed"
+    if winner and candidate.estimate > winner.objective:
+        return f"it is estimated to cost {money(candidate.estimate)} an hour, so it was not replayed"
     needs = " and ".join(f"{need:.1f} {role}" for role, need in candidate.needs.items())
     return f"by arithmetic it needs {needs} workers; cheaper sizes or better candidates were tried first"
 
@@ -161,7 +169,7 @@ def _why_it_lost(candidate: Candidate, winner: Trial | None) -> str:
 def _saving(plan: Plan, other: Candidate | None) -> float | None:
     if not (plan.winner and plan.winner.best):
         return None
-    return 1 - other.best.outlay / plan.winner.best.outlay if other and other.best else 0
+    return 1 - other.best.objective / plan.winner.best.objective if other and other.best else 0
 
 
 def _workers(candidate: Candidate, trial: Trial) -> str:
@@ -176,5 +184,5 @@ def _hardware(candidate: Candidate) -> str:
     return " + ".join(map(str, candidate.design.layouts))
 
 
-def _outlay(trial: Trial) -> str:
-    return money(trial.outlay) if trial.cost else f"{trial.gpu_hours:.3g}"
+def _cost_text(trial: Trial) -> str:
+    return money(trial.objective) if trial.cost else f"{trial.gpu_hours:.3g}"

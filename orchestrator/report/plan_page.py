@@ -13,6 +13,7 @@ from orchestrator.pools import Role
 from orchestrator.report import plan as words
 from orchestrator.report.charts import BLUE, GREEN, GREY, ORANGE, RED, as_svg, finish
 from orchestrator.report.page import write_page
+from orchestrator.report.plan import in_words
 
 
 def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, notes: list[str]) -> Path:
@@ -39,19 +40,26 @@ def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, note
 
 
 def _draw_frontier(axes: Axes, plan: Plan) -> None:
-    every = sorted((trial.outlay, 100 * trial.attainment) for it in plan.candidates for trial in it.trials)
+    every = sorted((trial.objective, 100 * trial.attainment) for it in plan.candidates for trial in it.trials)
     if every:
         costs, shares = zip(*every, strict=True)
         axes.step(costs, np.maximum.accumulate(shares), where="post", color=GREY, linewidth=1)
     for kind, style in zip(KINDS, ((BLUE, "o"), (ORANGE, "o"), (BLUE, "^"), (ORANGE, "^")), strict=True):
         trials = [trial for it in plan.candidates if it.kind == kind for trial in it.trials]
-        points = [trial.outlay for trial in trials], [100 * trial.attainment for trial in trials]
-        axes.plot(*points, style[1], color=style[0], label=kind.replace("autoscaled", "scaled").replace("egated", "."))
+        points = [trial.objective for trial in trials], [100 * trial.attainment for trial in trials]
+        axes.plot(
+            *points,
+            style[1],
+            color=style[0],
+            label=in_words(kind).replace("autoscaled", "scaled").replace("egated", "."),
+        )
     for gpu in plan.designer.prices:
         if (alone := plan.on_gpu(gpu)) and (best := alone.best):
-            axes.annotate(gpu, (best.outlay, 100 * best.attainment), (4, -12), textcoords="offset points", fontsize=9)
+            axes.annotate(
+                gpu, (best.objective, 100 * best.attainment), (4, -12), textcoords="offset points", fontsize=9
+            )
     if plan.winner and (best := plan.winner.best):
-        axes.plot(best.outlay, 100 * best.attainment, "o", color=GREEN, fillstyle="none", markersize=15)
+        axes.plot(best.objective, 100 * best.attainment, "o", color=GREEN, fillstyle="none", markersize=15)
     axes.axhline(100 * plan.designer.base.targets.attainment, color=RED, linestyle="--", linewidth=1)
     is_priced = plan.designer.prices or plan.designer.base.prices
     axes.set(xlabel="cost for an hour" if is_priced else "GPU-hours", ylabel="attainment, in %")
@@ -79,4 +87,4 @@ def _draw_cells(cells: Axes, split: Candidate | None) -> None:
     cells.margins(0.12)
     for axis in (cells.xaxis, cells.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    finish(cells, "Fixed splits: attainment in %. Green holds")
+    finish(cells, "Fixed pools: attainment in %. Green holds")

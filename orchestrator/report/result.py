@@ -1,5 +1,7 @@
-"""A run's figures, and `result.json`."""
+"""A run's figures and its files: `result.json`, and a load test's row for each request."""
 
+import csv
+import io
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -7,14 +9,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cost import Cost
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.scaling.goal import LatencyTargets
-from orchestrator.timeline import History
-from orchestrator.traffic.request import Outcome
-from orchestrator.traffic.score import attainment, cached_share, holds, percentile_ms, token_totals
+from orchestrator.scaling.timeline import History
+from orchestrator.traffic.request import Cost, Outcome, attainment, cached_share, holds, percentile_ms, token_totals
 
 FORMAT = 1
+_LATE_MS = 20
+_COLUMNS = ("due_s", "lateness_s", "input_tokens", "cached_tokens", "output_tokens", "ttft_s", "itl_s", "error")
 
 
 @dataclass(frozen=True)
@@ -88,3 +90,33 @@ def write_file(path: Path, text: str) -> Path:
 
 def write_result(result: dict[str, Any], folder: Path) -> Path:
     return write_file(folder / "result.json", json.dumps(result, indent=1) + "\n")
+
+
+def client_figures(run: Run) -> dict[str, Any]:
+    ends_s = (o.due_s + (o.ttft_s or 0) + (o.itl_s or 0) * (o.output_tokens - 1) for o in run.outcomes)
+    duration_s = max(ends_s, default=0) or 1
+    return {
+        "duration_s": duration_s,
+        "goodput_per_s": sum(outcome.attains(run.targets) for outcome in run.outcomes) / duration_s,
+        "output_tokens_per_s": sum(outcome.output_tokens for outcome in run.outcomes) / duration_s,
+        "cached_tokens": sum(outcome.cached_tokens for outcome in run.outcomes),
+        "lateness_p99_ms": percentile_ms((outcome.lateness_s for outcome in run.outcomes), 99),
+    }
+
+
+def client_warnings(run: Run) -> list[str]:
+    late_ms = percentile_ms((outcome.lateness_s for outcome in run.outcomes), 99) or 0
+    warning = (
+        f"the client is the bottleneck: it sent 1% of requests {late_ms:,.0f} ms late or more, which counts in TTFT"
+    )
+    return [warning] if late_ms > _LATE_MS else []
+
+
+def write_requests_csv(run: Run, folder: Path) -> None:
+    text = io.StringIO()
+    rows = csv.writer(text)
+    rows.writerow([*_COLUMNS, "attains"])
+    for outcome in run.outcomes:
+        cells = (getattr(outcome, column) for column in _COLUMNS)
+        rows.writerow([*(f"{c:.6f}" if isinstance(c, float) else c for c in cells), int(outcome.attains(run.targets))])
+    write_file(folder / "requests.csv", text.getvalue())

@@ -7,8 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from orchestrator.pools import Role
-from orchestrator.report.tables import plain_table
-from orchestrator.report.words import clock, milliseconds, percent
+from orchestrator.report.words import clock, milliseconds, percent, plain_table
 
 
 def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -53,10 +52,10 @@ def _slis(model: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _forecast(pool: Mapping[str, Any]) -> str:
-    foretold = f", where {pool['load_foretold']:.1f} was forecast" if "load_foretold" in pool else ""
+    forecast = f" (forecast: {pool['load_foretold']:.1f})" if "load_foretold" in pool else ""
     period = f"; it recurs every {clock(pool['period_s'])}" if "period_s" in pool else ""
-    ahead = f"{pool['load_ahead']:.1f} is forecast in {pool['startup_s']:.0f} s"
-    return f"work for {pool['load']:.1f} workers has come{foretold}; {ahead}{period}"
+    ahead = f"the forecast for {pool['startup_s']:.0f} s from now is {pool['load_ahead']:.1f}"
+    return f"the load is {pool['load']:.1f} workers{forecast}; {ahead}{period}"
 
 
 def _state(pool: Mapping[str, Any]) -> str:

@@ -11,8 +11,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from orchestrator.files.moments import Period
-from orchestrator.report.tables import plain_table
-from orchestrator.report.words import milliseconds, percent
+from orchestrator.report.words import milliseconds, percent, plain_table
 
 Fields = Mapping[str, Any]
 _COUNTS = ("requests", "errors", "prompt_tokens", "cached_tokens", "output_tokens")

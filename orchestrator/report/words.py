@@ -1,9 +1,14 @@
-"""A result in words, for the terminal and the page alike."""
+"""Puts a result into words and tables, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from orchestrator.scaling.goal import TAIL_FACTOR
+from rich import box
+from rich.table import Table
+
+from orchestrator.pools import PoolKey, WorkerCounts
+from orchestrator.scaling.goal import TAIL_FACTOR, LatencyTargets
+from orchestrator.traffic.request import Outcome, percentile_ms
 
 ENGINE_NOTES = {
     "mock": "Dynamo's real frontend and router, with mock workers: GPU timing is simulated",
@@ -36,7 +41,7 @@ def cost_in_words(cost: Mapping[str, Any]) -> str:
     hour, month, tokens, output = (
         money(cost[f"per_{unit}"]) for unit in ("hour", "month", "million_tokens", "million_output_tokens")
     )
-    return f"{hour} an hour, {month} a month, {tokens} a million tokens ({output} a million of answers alone)"
+    return f"{hour} an hour, {month} a month, {tokens} per million tokens ({output} per million output tokens)"
 
 
 def verdict(result: Mapping[str, Any]) -> str:
@@ -75,3 +80,27 @@ def figures(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "note", note
     if alerts := result["alerts"]:
         yield "alerts", f"{len(alerts)}; the last, at {clock(alerts[-1]['time_s'])}: {alerts[-1]['text']}"
+
+
+def plain_table(*columns: str, title: str | None = None) -> Table:
+    return Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, show_header=any(columns))
+
+
+def live_table(
+    title: str, pools: Mapping[PoolKey, WorkerCounts], recent: Sequence[Outcome], targets: LatencyTargets
+) -> Table:
+    table = plain_table("pool", "desired", "starting", "ready", "draining", "p95 latency", "target", title=title)
+    ttft = ("TTFT", percentile_ms((outcome.ttft_s for outcome in recent), 95), targets.ttft_s)
+    itl = ("ITL", percentile_ms((outcome.itl_s for outcome in recent), 95), targets.itl_s)
+    for key, counts in pools.items():
+        name, measured_ms, target_s = ttft if key.role.prefills else itl
+        sizes = (counts.desired, counts.starting, counts.ready, counts.draining)
+        table.add_row(key.role, *map(str, sizes), f"{name} {milliseconds(measured_ms)}", milliseconds(target_s * 1000))
+    return table
+
+
+def summary_table(result: Mapping[str, Any]) -> Table:
+    table = plain_table("", "")
+    for name, text in figures(result):
+        table.add_row(name, text)
+    return table

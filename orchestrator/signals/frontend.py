@@ -11,7 +11,7 @@ import aiohttp
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import Traffic
-from orchestrator.worker.prometheus import samples
+from orchestrator.shared.prometheus import samples
 
 _PREFIX = "dynamo_frontend_"
 _ARRIVALS = "requests_started_total"

@@ -9,14 +9,12 @@ import aiohttp
 
 from orchestrator.pools import Role, Serving
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
-from orchestrator.signals.encoders import EncoderSignals
+from orchestrator.shared.prometheus import total
 from orchestrator.signals.frontend import FrontendSignals
-from orchestrator.signals.hybrid import HybridCapacity
-from orchestrator.signals.pages import fetch
-from orchestrator.signals.workers import WorkerSignals, as_paid_for
-from orchestrator.spec.goal import targets_of
+from orchestrator.signals.goal import targets_of
+from orchestrator.signals.worker_metrics import EncoderSignals, fetch
+from orchestrator.signals.workers import HybridCapacity, WorkerSignals, as_paid_for
 from orchestrator.spec.model import Model, Spec
-from orchestrator.worker.prometheus import total
 
 
 class LiveSignals:

@@ -1,5 +1,9 @@
-"""Each data-parallel rank's latest engine step and its limits, from Dynamo's event plane."""
+"""Follows each data-parallel rank's latest engine step and its true KV capacity, on Dynamo's event plane.
 
+They report blocks times block size, but each request also takes blocks for its windows and states.
+"""
+
+import asyncio
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -10,7 +14,10 @@ from dynamo.llm import FpmEventSubscriber
 
 from orchestrator.pools import Role
 from orchestrator.scaling.observation import PoolObservation, Step
+from orchestrator.sizing.footprint import Footprint
+from orchestrator.sizing.shape import find_shape
 from orchestrator.spec.choices import EngineKind
+from orchestrator.spec.model import Model
 
 
 def decode_step(payload: bytes) -> Step:
@@ -76,3 +83,20 @@ class WorkerSignals:
 
     def close(self) -> None:
         self._subscriber.shutdown()
+
+
+class HybridCapacity:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        # In the background, since it may ask the hub.
+        is_real = model.engine.kind is not EngineKind.MOCK
+        self.shape = asyncio.create_task(asyncio.to_thread(lambda: find_shape(model) if is_real else None))
+
+    def corrected(self, role: Role, seen: PoolObservation) -> PoolObservation:
+        shape, pool = self.shape.done() and self.shape.result(), self.model.pools.by_role().get(role)
+        running = sum(step.decode_requests for step in seen.steps)
+        if not (shape and pool and running and seen.kv_capacity_tokens):
+            return seen
+        context = max(sum(step.kv_tokens for step in seen.steps) // running, 1)
+        share = Footprint(self.model, pool, shape).full_attention_share(context) or 1
+        return replace(seen, kv_capacity_tokens=round(seen.kv_capacity_tokens * share))

@@ -1,6 +1,7 @@
-"""YAML to plain data, remembering each key's line and refusing what PyYAML would let pass."""
+"""Reads a spec's YAML, and remembers each key's line so that a finding can point at it."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 import yaml
@@ -10,7 +11,6 @@ from orchestrator.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # counted after aliases are expanded
 DEEPEST_NESTING = 32
-
 KeyPath = tuple[str | int, ...]
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
@@ -109,3 +109,28 @@ class _Reader:
                 self._document.lines[*path, key.value] = key.start_mark.line + 1
                 own[key.value] = self.read(value, (*path, key.value), depth)
         return merged | own
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    path: KeyPath
+    message: str
+
+
+def error(message: str, *path: str | int) -> Finding:
+    return Finding(Severity.ERROR, path, message)
+
+
+def warning(message: str, *path: str | int) -> Finding:
+    return Finding(Severity.WARNING, path, message)
+
+
+def note(message: str, *path: str | int) -> Finding:
+    return Finding(Severity.NOTE, path, message)

@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from orchestrator import __version__
 from orchestrator.spec.gpus import GpuName
 from orchestrator.spec.section import Count, Section, Text
 from orchestrator.spec.units import Seconds
 
+MAIN = "main"  # what trimtab's own container is called in each pod
 Native = dict[str, Any]  # written as in a Pod, and checked by the API server
 
 
@@ -55,7 +57,7 @@ class Replicated(Section):
 
 
 class Controller(Section):
-    image: str = "trimtab-controller:0.1.0"
+    image: str = f"trimtab-controller:{__version__}"
     """Built from `docker/controller.Dockerfile`."""
     replicas: Annotated[Count, Field(le=5)] = 2
     """One leads; the others watch along, ready to take over."""
@@ -110,7 +112,7 @@ class Monitoring(Section):
 
 class Kubernetes(Section):
     controller: Controller = Field(default_factory=Controller)
-    worker_image: str = "trimtab-worker:0.1.0"
+    worker_image: str = f"trimtab-worker:{__version__}"
     """For workers and frontends. Built from `docker/worker.Dockerfile`."""
     image_pull_secrets: list[str] = Field(default_factory=list)
     """Names of existing Secrets."""
@@ -135,9 +137,14 @@ class Kubernetes(Section):
     startup_timeout: Seconds = 1800.0
     """How long a worker may take to download and load its model."""
     upgrade_timeout: Annotated[Seconds, Field(gt=0)] | None = None
-    """A new revision that has not served after this long is given up. Twice `startupTimeout` if absent."""
+    """A revision that has not served by then is given up, under `up` too. Twice `startupTimeout` if absent."""
     wait_for: Literal["accepted", "serving"] = "serving"
     """What Helm's `--wait`, Argo CD and Flux wait for: that the spec is served, or only that it is accepted."""
     network_policy: bool = True
     """Open each port only to the pods that need it."""
     monitoring: Monitoring = Field(default_factory=Monitoring)
+
+    @property
+    def time_to_serve(self) -> float:
+        """After which a new revision is given up."""
+        return self.upgrade_timeout or 2 * self.startup_timeout

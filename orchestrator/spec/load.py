@@ -8,14 +8,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import InputError
-from orchestrator.spec.checkpoint.files import syntax_fault
+from orchestrator.sizing.memory import cpu_kv_cache_size
+from orchestrator.sizing.rules import review
+from orchestrator.sizing.shape import ModelShape, find_shape, syntax_fault
 from orchestrator.spec.choices import EngineKind
-from orchestrator.spec.document import MAX_BYTES, Document, parse_document
-from orchestrator.spec.findings import Finding, Severity
+from orchestrator.spec.document import MAX_BYTES, Document, Finding, Severity, parse_document
 from orchestrator.spec.model import Spec
-from orchestrator.spec.rules import review
-from orchestrator.spec.shape import ModelShape, find_shape
-from orchestrator.spec.sizing import cpu_kv_cache_size
 
 _MAX_ERRORS_SHOWN = 20
 

@@ -4,23 +4,40 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from orchestrator.pools import PoolKey, Role
+from orchestrator.shared.addresses import http_url
+from orchestrator.shared.source_names import MOCK_TOKENIZER, REGISTRY_FORMS, S3, is_well_formed
 from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, LocalPrefill, RouterMode, RouterQueue
 from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.gpus import GpuName, find_gpu
 from orchestrator.spec.kubernetes import Kubernetes
+from orchestrator.spec.pool import Floor
 from orchestrator.spec.pool import Pool as Pool
 from orchestrator.spec.pool import Pools as Pools
-from orchestrator.spec.schedule import Floor
 from orchestrator.spec.section import Count, Environment, Section, SpecPath, Text, Whole, beside_spec
-from orchestrator.spec.tracing import Tracing
 from orchestrator.spec.units import GIB, MIB, Bytes, PositiveSeconds, Seconds, Share, Weight
-from orchestrator.worker import registry, s3
-from orchestrator.worker.download import MOCK_TOKENIZER
 from router.gateway import MAX_WAKE_S
+
+_OTLP_GRPC_PORT, _OTLP_HTTP_PORT = 4317, 4318
+
+
+class Tracing(Section):
+    endpoint: str
+    """An OpenTelemetry collector's OTLP/gRPC address, such as `http://collector:4317`. No TLS."""
+
+    @field_validator("endpoint")
+    @classmethod
+    def _plain_grpc(cls, endpoint: str) -> str:
+        url = urlsplit(endpoint.strip() if "://" in endpoint else f"http://{endpoint.strip()}")
+        if url.scheme not in ("http", "grpc") or not url.hostname or url.path.strip("/") or url.username:
+            raise ValueError("write it as http://HOST:4317; for TLS or credentials, put a collector in between")
+        if url.port == _OTLP_HTTP_PORT:
+            raise ValueError(f"that is OTLP's port for HTTP; spans are sent over gRPC, usually to {_OTLP_GRPC_PORT}")
+        return http_url(url.hostname, url.port or _OTLP_GRPC_PORT)
 
 
 class Targets(Section):
@@ -105,9 +122,9 @@ class Cache(Section):
 
 
 def _located(source: str, info: ValidationInfo) -> str:
-    if scheme := next((scheme for scheme in registry.FORMS if source.lower().startswith(scheme)), None):
-        if not registry.is_well_formed(source := scheme + source[len(scheme) :]):
-            raise ValueError(f"write it as {registry.FORMS[scheme]}")
+    if scheme := next((scheme for scheme in REGISTRY_FORMS if source.lower().startswith(scheme)), None):
+        if not is_well_formed(source := scheme + source[len(scheme) :]):
+            raise ValueError(f"write it as {REGISTRY_FORMS[scheme]}")
         return source
     if url := re.match(r"([A-Za-z][\w+.-]*):/", source):
         if url[1].lower() != "s3":
@@ -116,7 +133,7 @@ def _located(source: str, info: ValidationInfo) -> str:
             )
         if not re.match(r"..://[\w.-]+(/|$)", source):
             raise ValueError("write it as s3://BUCKET/FOLDER")
-        return s3.SCHEME + source[len(s3.SCHEME) :]
+        return S3 + source[len(S3) :]
     folder = beside_spec(Path(source), info)
     return str(folder) if info.context and (source.startswith((".", "/", "~")) or folder.is_dir()) else source
 
@@ -187,7 +204,7 @@ class Model(Section):
     """Floors for load that you know will come."""
     router: Router = Field(default_factory=Router)
     cache: Cache | None = None
-    """Offload of KV from the workers that read prompts. None if absent."""
+    """Offload of KV from the prefill workers. None if absent."""
     adapters: dict[ModelName, Source] = Field(default_factory=dict)
     """LoRA adapters' sources, by the name that clients ask for. Left out on `mock`."""
     batch: Batch | None = None

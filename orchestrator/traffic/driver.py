@@ -12,8 +12,7 @@ import aiohttp
 import msgspec
 
 from orchestrator.client import session_headers
-from orchestrator.traffic.endpoint import api_headers, api_root
-from orchestrator.traffic.events import event_payloads
+from orchestrator.traffic.endpoint import api_headers, api_root, event_payloads
 from orchestrator.traffic.prompts import Messages, one_message
 from orchestrator.traffic.request import Outcome, Request
 

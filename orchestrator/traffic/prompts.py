@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator.client import embedding_part
+from orchestrator.sources.mock_tokenizer import COMMON_WORDS
 from orchestrator.traffic.pictures import image_part, picture
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
-from orchestrator.worker.mock_tokenizer import COMMON_WORDS
 
 Messages = Callable[[Request], list[dict[str, Any]]]
 

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from orchestrator.errors import TrimtabError
-from orchestrator.traffic.text_lines import opener_of
-from orchestrator.traffic.trace_jsonl import JsonRow
+from orchestrator.files.tables import opener_of
+from orchestrator.traffic.trace_formats import JsonRow
 
 Fields = Mapping[str, Any]
 _ID_DIGITS = 13  # hexadecimal: 52 bits, which any reader of JSON keeps exactly

@@ -1,24 +1,25 @@
-"""A recorded trace, as requests in order of time."""
+"""Reads a recorded trace as requests in order of time, and works out which prefixes they share."""
 
 import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.errors import InputError
-from orchestrator.traffic.choices import TimeUnit
-from orchestrator.traffic.prefixes import block_size_of, shared_tokens
-from orchestrator.traffic.request import Request, request_type
-from orchestrator.traffic.tables import HEADER_WITHIN_LINES
-from orchestrator.traffic.text_lines import BadLine, Line, numbered_lines
-from orchestrator.traffic.time_units import DATES_S
-from orchestrator.traffic.trace_csv import csv_rows
-from orchestrator.traffic.trace_jsonl import json_rows
+import numpy as np
 
+from orchestrator.errors import InputError
+from orchestrator.files.choices import TimeUnit
+from orchestrator.files.tables import HEADER_WITHIN_LINES, BadLine, Line, numbered_lines
+from orchestrator.files.timestamps import DATES_S
+from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
+from orchestrator.traffic.trace_formats import JsonRow, csv_rows, json_rows
+
+_SIZES = [1 << power for power in range(14)]
+_NEARLY_ALL = 0.95
 MAX_REQUESTS = 2_000_000
 MAX_DAYS = 31
 _MAX_LINE = 1_000_000
@@ -31,6 +32,34 @@ _NOTES = {
     "other_models": "rows are for other models, and are left out",
     "whole_minutes": "rows have times in whole minutes, so each minute's requests come at once",
 }
+
+
+def block_size_of(rows: Sequence[JsonRow]) -> int:
+    """The tokens behind each id: as the rows state it, or as their lengths show it."""
+    if stated := Counter(row.block_size for row in rows if row.block_size and row.hash_ids):
+        return stated.most_common(1)[0][0]
+    if not (pairs := [(row.input_length, len(row.hash_ids)) for row in rows if row.hash_ids]):
+        return TRACE_BLOCK_TOKENS
+    tokens, ids = np.array(pairs).T
+    fitting = [size for size in _SIZES if np.mean(abs(ids - tokens / size) < 1) >= _NEARLY_ALL]
+    # Fewer ids than blocks may also name only the shared beginning, unless they follow the prompts' lengths.
+    if len(fitting) == 1 and (fitting[0] < TRACE_BLOCK_TOKENS or len(set(ids)) > 2):
+        return fitting[0]
+    if np.mean(ids - tokens / TRACE_BLOCK_TOKENS < 2) >= _NEARLY_ALL:
+        return TRACE_BLOCK_TOKENS
+    each = f"about {tokens.sum() / ids.sum():.3g} prompt tokens, where Mooncake has {TRACE_BLOCK_TOKENS}"
+    raise BadLine(None, f"there is one of its hash_ids for {each}; give their size as --hash-block-size")
+
+
+def shared_tokens(requests: Iterable[Request]) -> list[int]:
+    """Of each prompt, those with which an earlier one began too: what a cache without a limit would have."""
+    prefixes: set[int] = set()
+    counts = []
+    for request in requests:
+        known, prefix, ids = len(prefixes), 0, request.block_ids[: request.blocks]
+        prefixes.update([prefix := hash((prefix, block)) for block in ids])
+        counts.append(min((len(ids) - len(prefixes) + known) * request.block_tokens, request.input_tokens))
+    return counts
 
 
 @dataclass(frozen=True)
@@ -126,8 +155,7 @@ def _read_rows(
     others = [row for row in rows if row.hash_ids and row.block_size not in (0, size) and not block_size]
     for row in others:
         row.hash_ids = ()
-    request = request_type(size)
-    requests = [request(row.timestamp, row.input_length, row.output_length, row.hash_ids) for row in rows]
+    requests = [Request(row.timestamp, row.input_length, row.output_length, row.hash_ids, size) for row in rows]
     return requests, Counter(other_models=len(every) - len(rows), other_block_size=len(others))
 
 

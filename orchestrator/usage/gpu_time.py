@@ -34,8 +34,8 @@ class VariantTime(Struct, array_like=True):
     """The GPU time of one variant in one minute."""
 
     model: str  # its public name
-    reading: Held  # prompts
-    writing: Held  # answers
+    prefill: Held
+    decode: Held
 
 
 GpuTime = dict[int, dict[str, VariantTime]]  # by the start of the minute, and then by variant
@@ -59,19 +59,19 @@ def add_time(time: GpuTime, holding: Holding) -> None:
         for key in (key for key, count in gpus.items() if count):
             blank = VariantTime(spec.public_name(key.model), Held(), Held())
             variant = time.setdefault(minute_s, {}).setdefault(key.model, blank)
-            by_role = {Role.AGGREGATED: [variant.reading, variant.writing], Role.DECODE: [variant.writing]}
-            sides = by_role.get(key.role, [variant.reading])
+            by_role = {Role.AGGREGATED: [variant.prefill, variant.decode], Role.DECODE: [variant.decode]}
+            sides = by_role.get(key.role, [variant.prefill])
             for side in sides:
                 side.add(gpus[key] * seconds / len(sides), spec.price(key))
 
 
 def shares(variants: Mapping[str, VariantTime], used: Mapping[Account, Totals]) -> Iterator[tuple[Account, Totals]]:
-    """Reading goes by uncached prompt tokens, and writing by output tokens. `used` is the minute's usage."""
+    """Prefill's time goes by uncached prompt tokens, and decode's by output tokens. `used` is the minute's usage."""
     for name, time in variants.items():
         own = {account: totals for account, totals in used.items() if account.variant == name and totals.tokens > 0}
-        reading = {account: max(totals.prompt_tokens - totals.cached_tokens, 1) for account, totals in own.items()}
-        writing = {account: totals.output_tokens for account, totals in own.items() if totals.output_tokens}
-        for held, tokens in ((time.reading, reading), (time.writing, writing)):
+        prefill = {account: max(totals.prompt_tokens - totals.cached_tokens, 1) for account, totals in own.items()}
+        decode = {account: totals.output_tokens for account, totals in own.items() if totals.output_tokens}
+        for held, tokens in ((time.prefill, prefill), (time.decode, decode)):
             weights = tokens or {Account(IDLE, time.model, name): 1}
             whole = sum(weights.values())
             for account, weight in weights.items() if held.gpu_s else ():

@@ -11,10 +11,10 @@ import sqlalchemy as sa
 from orchestrator.errors import InputError
 from orchestrator.usage import schema
 from orchestrator.usage.gpu_time import shares
-from orchestrator.usage.ledger import RECORD_COLUMNS, Event, State, record_from, usage_in_minute
 from orchestrator.usage.record import Record
 from orchestrator.usage.schema import DAY_S, HOUR_S, KEPT_S, MINUTE_S
 from orchestrator.usage.totals import Account, Totals
+from orchestrator.usage.writes import RECORD_COLUMNS, Event, State, record_from, usage_in_minute
 
 _JOINING_S = 3  # for which a new record is not shown, unless a frontend's report has already been added to it
 _MOMENT_S = 2  # a span that ended so recently was meant to end now

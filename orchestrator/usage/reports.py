@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct
 
-from orchestrator.worker.abandoned import KEY_LENGTH
+from orchestrator.shared.worker_api import KEY_LENGTH
 
 _MAX_NAME = 300
 # What the database cannot hold makes one report unreadable, and does not keep all others from being stored.

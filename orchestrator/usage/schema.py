@@ -23,7 +23,7 @@ deployments = sa.Table(
     metadata,
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
-    sa.Column("state", sa.LargeBinary, nullable=False),  # a `ledger.State`, as JSON
+    sa.Column("state", sa.LargeBinary, nullable=False),  # a `writes.State`, as JSON
 )
 senders = sa.Table(
     "trimtab_senders",
@@ -91,6 +91,6 @@ events = sa.Table(
     sa.Column("number", _SERIAL, primary_key=True),
     sa.Column("deployment", sa.Integer, nullable=False),
     sa.Column("time_s", sa.Double, nullable=False),
-    sa.Column("event", sa.LargeBinary, nullable=False),  # a `ledger.Event`, as JSON
+    sa.Column("event", sa.LargeBinary, nullable=False),  # a `writes.Event`, as JSON
     sa.Index("trimtab_events_by_time", "deployment", "time_s"),
 )

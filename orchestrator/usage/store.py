@@ -11,18 +11,18 @@ import sqlalchemy as sa
 
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.usage.database import Database, cause_of
-from orchestrator.usage.ledger import Ledger, find_deployment, open_ledger
 from orchestrator.usage.queries import Queries
+from orchestrator.usage.writes import Transaction, find_deployment, open_transaction
 
 Result = TypeVar("Result")
 _FAILURES = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, TrimtabError, msgspec.DecodeError)
 
 
-class StoreError(TrimtabError):
+class UsageStoreError(TrimtabError):
     """Its message names the database."""
 
 
-class Store:
+class UsageStore:
     def __init__(self, find_database: Callable[[], Database], deployment_name: str) -> None:
         """`find_database` gives the same object until the address changes, or raises a `TrimtabError`."""
         self._find_database, self._deployment_name = find_database, deployment_name
@@ -35,33 +35,33 @@ class Store:
     def name(self) -> str:
         return self._database.name if self._database else "the database"
 
-    async def write(self, change: Callable[[Ledger], Result], now_s: float) -> Result:
-        def transaction(engine: sa.Engine, deployment: int) -> Result:
-            with open_ledger(engine, deployment, now_s) as ledger:
-                return change(ledger)
+    async def write(self, change: Callable[[Transaction], Result], now_s: float) -> Result:
+        def work(engine: sa.Engine, deployment: int) -> Result:
+            with open_transaction(engine, deployment, now_s) as transaction:
+                return change(transaction)
 
-        return await asyncio.wrap_future(self._thread.submit(self._run, transaction))
+        return await asyncio.wrap_future(self._thread.submit(self._run, work))
 
     async def read(self, query: Callable[[Queries], Result], now_s: float) -> Result:
-        def transaction(engine: sa.Engine, deployment: int) -> Result:
+        def work(engine: sa.Engine, deployment: int) -> Result:
             with engine.connect() as connection:
                 return query(Queries(connection, deployment, now_s))
 
-        return await asyncio.wrap_future(self._thread.submit(self._run, transaction))
+        return await asyncio.wrap_future(self._thread.submit(self._run, work))
 
     def close(self) -> None:
         self._thread.submit(self._disconnect)
         self._thread.shutdown(wait=False)
 
-    def _run(self, transaction: Callable[[sa.Engine, int], Result]) -> Result:
+    def _run(self, work: Callable[[sa.Engine, int], Result]) -> Result:
         try:
-            return transaction(*self._connect())
+            return work(*self._connect())
         except InputError:
             raise
         except _FAILURES as error:
             if getattr(getattr(error, "orig", None), "sqlite_errorcode", None) != sqlite3.SQLITE_FULL:
                 self._disconnect()  # so that the file is checked, or the server is found again
-            raise StoreError(f"{self.name}: {cause_of(error)}") from None
+            raise UsageStoreError(f"{self.name}: {cause_of(error)}") from None
         finally:
             self._fingerprint = self._database and self._database.fingerprint()
 

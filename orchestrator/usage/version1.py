@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from orchestrator.usage.gpu_time import IDLE, Held
-from orchestrator.usage.ledger import Ledger
 from orchestrator.usage.schema import HOUR_S
 from orchestrator.usage.totals import Account, Debts, Totals
+from orchestrator.usage.writes import Transaction
 
 NAME = "usage"  # under which backends kept the document
 _Rows = dict[str, Totals]  # by client and model, with a tab between them
@@ -53,26 +53,28 @@ class Document(Struct):
 read_document = msgspec.json.Decoder(Document).decode
 
 
-def import_document(ledger: Ledger, document: Document) -> None:
+def import_document(transaction: Transaction, document: Document) -> None:
     """Version 1 did not tell variants apart, so its usage has none."""
-    if ledger.state.has_imported:
+    if transaction.state.has_imported:
         return
-    ledger.state.has_imported = True
+    transaction.state.has_imported = True
     periods, unshared = document.ledger.periods, document.ledger.unshared
     for period in periods:
         for key, totals in period.rows.items():
-            ledger.add_usage(period.start_s, _account_of(key), totals)
+            transaction.add_usage(period.start_s, _account_of(key), totals)
     for variant, side in (*unshared.reading.items(), *unshared.writing.items()) if periods else ():
         weights = side.tokens or {f"{IDLE}\t{variant}": 1}
         whole = sum(weights.values())
         for key, weight in weights.items():
-            ledger.add_usage(periods[-1].start_s, _account_of(key), side.held.share(weight / whole))
+            transaction.add_usage(periods[-1].start_s, _account_of(key), side.held.share(weight / whole))
     # Old periods were merged into days or more. All of such a period's usage stands in its first hour.
     merged = [later for one, later in pairwise(periods) if one.rows and later.start_s - one.start_s > HOUR_S]
-    ledger.state.coarse_until_s = merged[-1].start_s if merged else None
-    ledger.state.debts = document.budgets.spent | ledger.state.debts
-    if not ledger.state.record_bytes:  # so that prompts have the same hashes as in traces that were recorded before
-        ledger.state.salt = document.salt
+    transaction.state.coarse_until_s = merged[-1].start_s if merged else None
+    transaction.state.debts = document.budgets.spent | transaction.state.debts
+    if (
+        not transaction.state.record_bytes
+    ):  # so that prompts have the same hashes as in traces that were recorded before
+        transaction.state.salt = document.salt
 
 
 def _account_of(key: str) -> Account:

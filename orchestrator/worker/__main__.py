@@ -10,19 +10,16 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
+from orchestrator.shared.addresses import http_url
+from orchestrator.sources.resolve import fetch
+
 from . import adapters, dynamo_hooks
-from .addresses import http_url
-from .cache_endpoint import CacheEndpoint
-from .cache_server import cache_server
-from .disk_slot import DiskSlot
-from .download import download
-from .drain import Drain
-from .fingerprint import stored_kv_identity
+from .cache_server import CacheEndpoint, cache_server
+from .disk_slot import DiskSlot, stored_kv_identity
 from .gpu.checks import set_up_or_exit, uses_gpus
-from .heartbeat import Heartbeat
+from .lifecycle import Drain, Heartbeat, Settings
 from .pages import serve_pages
 from .records import forwarded_records
-from .settings import Settings
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -106,7 +103,7 @@ def main() -> None:
         set_up_or_exit(__package__)
     if options.fetch:
         try:
-            folder = download(options.fetch, with_weights=options.program == "vllm")
+            folder = fetch(options.fetch, with_weights=options.program == "vllm")
         except OSError as error:  # one line, which `status` shows
             sys.exit(f"error: {error}")
         places = {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}

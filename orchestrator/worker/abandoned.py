@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from typing import Any
 
-ROUTE = "control/abandon"  # below /engine, on a worker's system port
-KEY_LENGTH = 36  # a UUID, to which Dynamo adds a number for each of several prompts
+from orchestrator.shared.worker_api import KEY_LENGTH
+
 _MAX_KEPT = 100_000
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
-from .download import folder_of
+from orchestrator.sources.resolve import fetch
 
 DIGESTS = "TRIMTAB_ADAPTER_DIGESTS"
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -24,7 +24,7 @@ _open = build_opener(ProxyHandler({})).open
 
 def prepare(sources: Mapping[str, str], worker_url: str) -> list[str]:
     """Returns arguments for vLLM, and loads the adapters once it runs."""
-    folders = {name: folder_of(source) for name, source in sources.items()}
+    folders = {name: fetch(source) for name, source in sources.items()}
     rank = max(json.loads((folder / _CONFIG).read_bytes())["r"] for folder in folders.values())
     digests = {
         name: hashlib.sha256((f / _CONFIG).read_bytes() + (f / _WEIGHTS).read_bytes()).hexdigest()

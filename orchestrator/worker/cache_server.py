@@ -1,6 +1,10 @@
-"""Runs LMCache's server for as long as its worker runs."""
+"""Runs LMCache's server for as long as its worker runs, and offers the controller a few of its functions.
+
+LMCache's own HTTP API can do much more, so it listens on loopback, behind a token.
+"""
 
 import http.client
+import json
 import os
 import secrets
 import signal
@@ -8,13 +12,26 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 
-from .cache_api import API_KEY, ask_cache
+from .disk_slot import DiskSlot
+from .pages import serve_pages
 
+API_KEY = "LMCACHE_API_KEY"  # a worker's own, which its server reads from the environment
 _POLL_S = 0.2
+_MAX_KEYS = 10_000  # LMCache's limit for one call
+
+
+def ask_cache(port: int, method: str, path: str, body: str | None = None, timeout_s: float = 60) -> bytes:
+    headers = {"Authorization": f"Bearer {os.environ[API_KEY]}", "Content-Type": "application/json"}
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=timeout_s)) as connection:
+        connection.request(method, path, body, headers)
+        if (answer := connection.getresponse()).status != http.client.OK:
+            raise OSError(f"LMCache answered {path} with {answer.status}")
+        return answer.read()
 
 
 @contextmanager
@@ -52,3 +69,33 @@ def _end_worker_with(server: "subprocess.Popen[bytes]", leaving: threading.Event
     if not leaving.is_set():
         print(f"RuntimeError: LMCache's server ended with status {status}", file=sys.stderr)
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+class CacheEndpoint:
+    def __init__(self, admin_port: int, slot: DiskSlot | None) -> None:
+        self._admin_port, self._slot = admin_port, slot
+
+    def metrics(self) -> bytes:
+        return ask_cache(self._admin_port, "GET", "/metrics")
+
+    def purge(self) -> bytes:
+        """Answers with the number of files deleted."""
+        ask_cache(self._admin_port, "POST", "/cache/clear")
+        return b"%d" % (self._slot.expire() if self._slot else 0)
+
+    def leave_to_disk(self, newer_s: float) -> bytes:
+        """Drops from RAM what the disk has stored this recently, so that its next use must read it back."""
+        # Private, and slow to import. It gives None for a file that is no finished chunk.
+        from lmcache.v1.distributed.l2_adapters.fs_l2_adapter import _filename_to_object_key
+
+        stored = filter(None, map(_filename_to_object_key, self._slot.newer_than(newer_s) if self._slot else ()))
+        fields = ("model_name", "kv_rank", "object_group_id", "cache_salt")
+        keys = [
+            {"chunk_hash_hex": key.chunk_hash.hex(), **{field: getattr(key, field) for field in fields}}
+            for key in islice(stored, _MAX_KEYS)
+        ]
+        return ask_cache(self._admin_port, "DELETE", "/cache/objects", json.dumps({"tier": "l1", "keys": keys}))
+
+    def serve(self, host: str, port: int) -> None:
+        pages: dict[str, Callable[..., bytes]] = {"GET /metrics": self.metrics, "POST /purge": self.purge}
+        serve_pages(host, port, pages | {"POST /leave-to-disk": lambda newer_s: self.leave_to_disk(float(newer_s))})

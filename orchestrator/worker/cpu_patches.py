@@ -1,4 +1,4 @@
-"""Mends private parts of NIXL and vLLM on the CPU. vLLM imports this module early, as a worker extension."""
+"""Fixes private parts of NIXL and vLLM on the CPU. vLLM imports this module early, as a worker extension."""
 
 from collections.abc import Callable
 from typing import Any

@@ -7,9 +7,9 @@ import ssl
 from collections.abc import Callable
 from typing import Any
 
-from .addresses import http_url
-from .drain import Drain, first_tokens_sent
-from .heartbeat import Heartbeat
+from orchestrator.shared.addresses import http_url
+
+from .lifecycle import Drain, Heartbeat, first_tokens_sent
 
 _NEVER_S = 10.0**8  # Dynamo's limit on a drain, which has a limit of its own
 

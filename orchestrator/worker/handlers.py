@@ -12,7 +12,9 @@ from dynamo.vllm import capacity, handlers
 from vllm.exceptions import VLLMClientError
 from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
 
-from .abandoned import ROUTE, Abandoned
+from orchestrator.shared.worker_api import ABANDON_ROUTE
+
+from .abandoned import Abandoned
 from .chat_template import has_lost_tools
 from .handoff.leases import CHOICES, EXPIRY, renew
 from .migration import Attempt
@@ -46,7 +48,7 @@ def _skip_abandoned(prefill: Any) -> None:
 
     def listening(handler: Any, *arguments: Any, **options: Any) -> None:
         initialize(handler, *arguments, **options)
-        handler.runtime.register_engine_route(ROUTE, abandoned.add)
+        handler.runtime.register_engine_route(ABANDON_ROUTE, abandoned.add)
 
     async def skipping(handler: Any, request: dict[str, Any], context: Any) -> AsyncIterator[Any]:
         if context.id() in abandoned:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from urllib.parse import parse_qsl, urlsplit
 
-from .cache_api import token_header
+from orchestrator.shared.worker_api import token_header
 
 
 def serve_pages(host: str, port: int, pages: Mapping[str, Callable[..., bytes]]) -> None:

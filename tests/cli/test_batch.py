@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from aiohttp import web
 
-from orchestrator.traffic.batch.rows import Row, read_rows
+from orchestrator.batch.rows import Row, read_rows
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
 from tests.support.jobs import batch_arguments, batch_job, ids_in, row, write_rows

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from orchestrator.traffic.catalogue import WORKLOADS, Shape, requests_of
+from orchestrator.traffic.workloads import WORKLOADS, Shape, requests_of
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
 from tests.support.waiting import wait_for

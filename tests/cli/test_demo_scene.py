@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from orchestrator.backends.replay.simulator import write_requests
 from orchestrator.cli.demo_scene import demo_requests, demo_spec
+from orchestrator.simulator.dynamo import write_requests
 from tests.support.deployment import trimtab
 
 pytestmark = pytest.mark.slow

@@ -8,10 +8,10 @@ import re
 import numpy as np
 import pytest
 
-from orchestrator.backends.replay.simulator import write_requests
-from orchestrator.backends.replay.subject import load_subject
 from orchestrator.launch.simulated import simulated_engine
 from orchestrator.pools import Role
+from orchestrator.simulator.dynamo import write_requests
+from orchestrator.simulator.subject import load_subject
 from orchestrator.traffic.request import Request
 from orchestrator.traffic.workloads import arrivals, conversations, independent
 from tests.support.deployment import trimtab

@@ -23,7 +23,7 @@ def test_a_new_controller_knows_the_start_up_the_load_and_the_history():
 def test_a_damaged_checkpoint_is_reported_and_learned_anew():
     plane = busy_plane()
     sizes = plane.sizes()
-    plane.backend.memory["autoscaler of m"] = '{"pools": 7'
+    plane.backend.documents["autoscaler of m"] = '{"pools": 7'
     plane.restart()
     plane.run(5, rate=20)
     assert any("is learned anew" in event for event in plane.backend.events)

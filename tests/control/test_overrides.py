@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.backends.base import OVERRIDES
 from tests.support.control_plane import ControlPlane, Refused, model
 
 
@@ -77,13 +78,13 @@ def test_a_pin_that_cannot_be_is_refused_with_the_reason_and_stores_nothing(pin,
     plane = ControlPlane(gpuBudget=8)
     with pytest.raises(Refused, match=reason):
         plane.call("Pin", **pin)
-    assert plane.backend.stored is None
+    assert plane.backend.documents.get(OVERRIDES) is None
 
 
 @pytest.mark.parametrize("stored", ["{oops", '{"format": 2}', '{"pins": [{"model": "m", "pools": {}}]}'])
 def test_state_that_cannot_be_read_is_kept_and_named_and_the_pools_hold(stored):
     plane = ControlPlane({"m": model(prefill=3)})
-    plane.backend.stored = stored
+    plane.backend.documents[OVERRIDES] = stored
     plane.run(5, rate=40)
     assert "cannot be read" in plane.status.problems[0]
-    assert plane.backend.stored == stored and plane.sizes() == {"prefill": 3, "decode": 1}
+    assert plane.backend.documents[OVERRIDES] == stored and plane.sizes() == {"prefill": 3, "decode": 1}

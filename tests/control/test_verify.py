@@ -2,10 +2,8 @@
 
 import pytest
 
-from orchestrator.control.verify.answers import Answer, Token
 from orchestrator.control.verify.checks import findings
-from orchestrator.control.verify.differential import Differential
-from orchestrator.control.verify.evidence import Evidence
+from orchestrator.control.verify.evidence import Answer, Differential, Evidence, Token
 from tests.support.specs import load_offline
 
 HEALTHY = {

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.worker.mock_tokenizer import write_tokenizer
+from orchestrator.sources.mock_tokenizer import write_tokenizer
 from tests.support.client import ask, fresh_prompt
 from tests.support.deployment import running
 from tests.support.load import errors, load

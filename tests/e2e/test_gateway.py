@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from orchestrator.control.api.client import ControlClient
-from orchestrator.worker.prometheus import RUNNING_REQUESTS
+from orchestrator.shared.prometheus import RUNNING_REQUESTS
 from tests.support import gateway_checks as checks
 from tests.support.client import metric
 from tests.support.deployment import running, trimtab

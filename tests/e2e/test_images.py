@@ -11,11 +11,11 @@ import pytest
 
 from orchestrator.backends.local.engine_env import envoy_program
 from orchestrator.backends.local.host import LOOPBACK, claim_free_port
+from orchestrator.launch.command import WorkerPorts
 from orchestrator.launch.frontend import frontend_command
-from orchestrator.launch.ports import WorkerPorts
 from orchestrator.launch.worker import worker_command
 from orchestrator.pools import Role
-from orchestrator.worker.download import MOCK_TOKENIZER
+from orchestrator.shared.source_names import MOCK_TOKENIZER
 from scripts.images import NOT_ROOT, Images
 from tests.support.client import ask
 from tests.support.launch import site_for

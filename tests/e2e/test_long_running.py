@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from orchestrator.control.api.client import ControlClient
-from orchestrator.spec.profile import Profile
+from orchestrator.sizing.profile import Profile
 from tests.support.client import ask, metric
 from tests.support.deployment import running
 from tests.support.load import errors, load

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.worker.prometheus import RUNNING_REQUESTS
+from orchestrator.shared.prometheus import RUNNING_REQUESTS
 from tests.support.client import ask, metric
 from tests.support.deployment import running
 from tests.support.specs import linear_profile, write_spec

@@ -5,8 +5,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from orchestrator.backends.replay.simulator import write_requests
-from orchestrator.spec.profile import read_profile
+from orchestrator.simulator.dynamo import write_requests
+from orchestrator.sizing.profile import read_profile
 from orchestrator.traffic.request import Request
 from orchestrator.traffic.trace import read_trace
 from tests.support.client import ask

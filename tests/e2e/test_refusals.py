@@ -5,7 +5,7 @@ import socket
 import numpy as np
 import pytest
 
-from orchestrator.spec.profile import Profile
+from orchestrator.sizing.profile import Profile
 from tests.support.deployment import trimtab
 from tests.support.specs import offline_model, write_spec
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import httpx
 import pytest
 
+from orchestrator.distill.publishing import Destination
 from orchestrator.errors import InputError
-from orchestrator.teaching.publishing import Destination
-from orchestrator.worker import registry
-from orchestrator.worker.download import download
-from orchestrator.worker.mock_tokenizer import write_tokenizer
+from orchestrator.shared.source_names import SourceError
+from orchestrator.sources import registry
+from orchestrator.sources.mock_tokenizer import write_tokenizer
+from orchestrator.sources.resolve import fetch
 from tests.support.deployment import running, trimtab
 from tests.support.registries import RESULT, mlflow_program, running_mlflow, running_wandb
 from tests.support.specs import shouting_tokenizer, write_spec
@@ -36,7 +37,7 @@ def adapter(folder, weights):
 
 
 def files_of(source):
-    return {path.name: path.read_text() for path in Path(download(source, with_weights=True)).glob("*.*")}
+    return {path.name: path.read_text() for path in fetch(source).glob("*.*")}
 
 
 def assert_an_alias_moves_and_a_version_does_not(alias, versions, folder):
@@ -45,7 +46,7 @@ def assert_an_alias_moves_and_a_version_does_not(alias, versions, folder):
     assert registry.pin(alias, {}) == versions[1]
     assert files_of(versions[0]) == {"adapter_config.json": "{}", "adapter_model.safetensors": "old"}
     assert files_of(alias)["adapter_model.safetensors"] == "new"
-    with pytest.raises(registry.RegistryError, match="other"):
+    with pytest.raises(SourceError, match="other"):
         registry.pin(alias.replace("live", "other"), {})
 
 

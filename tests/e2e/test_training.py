@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from orchestrator.backends.local.engine_env import training_python
-from orchestrator.teaching.examples import read_answers
-from orchestrator.worker.download import download
+from orchestrator.distill.examples import read_answers
+from orchestrator.sources.resolve import fetch
 from tests.support.deployment import TRIMTAB, marked_processes, running, trimtab
 from tests.support.lessons import write_lesson
 from tests.support.specs import QUICK_CPU, SMALL_MODEL, write_spec
@@ -33,7 +33,7 @@ t.AutoTokenizer.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])
 def tiny(tmp_path_factory):
     """The small model's first two layers."""
     folder = tmp_path_factory.mktemp("tiny")
-    subprocess.run([training_python(print), "-c", SHRINK, download(SMALL_MODEL, with_weights=True), folder], check=True)
+    subprocess.run([training_python(print), "-c", SHRINK, fetch(SMALL_MODEL), folder], check=True)
     return folder
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.client import embedding_part
 from orchestrator.control.api.client import ControlClient
-from orchestrator.signals.cache_hits import PROMPT_TOKENS, TIER_HITS
+from orchestrator.signals.worker_metrics import PROMPT_TOKENS, TIER_HITS
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.specs import QUICK_CPU, write_spec

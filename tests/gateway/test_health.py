@@ -36,7 +36,7 @@ def test_no_gateway_is_a_problem_and_one_that_follows_constant_change_is_none():
 
 def run(plane, seconds, **report):
     for _ in range(seconds):
-        plane.controller.bookkeeper.tenants.outcomes.add("m", GatewayReport(0, **report), plane.backend.time())
+        plane.controller.usage_collector.tenants.outcomes.add("m", GatewayReport(0, **report), plane.backend.time())
         plane.run(1)
 
 

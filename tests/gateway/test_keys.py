@@ -2,8 +2,7 @@ import os
 
 import pytest
 
-from orchestrator.backends.key_text import KeyText, read_key_file
-from orchestrator.backends.local.key_file import KeyFile
+from orchestrator.backends.key_text import KeyFile, KeyText, read_key_file
 from orchestrator.errors import InputError
 from orchestrator.gateway.keys import read_keys
 

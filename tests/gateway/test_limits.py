@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 
 from orchestrator.gateway.decode_queue import Room, Use
-from orchestrator.gateway.lanes import Lanes
 from orchestrator.gateway.limits import MAX_HOLD_S, Limiter, Limits, Load, Question
-from orchestrator.gateway.tenants import Tenants
+from orchestrator.gateway.tenants import Lanes, Tenants
 from orchestrator.pools import Role, WorkerCounts
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
 from orchestrator.spec.choices import Priority

@@ -8,8 +8,8 @@ from orchestrator.backends.kubernetes.commits import PATIENCE_S, CommitFinder
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.objects import model_objects
 from orchestrator.backends.kubernetes.revisions import Group
+from orchestrator.sources.mock_tokenizer import write_tokenizer
 from orchestrator.spec.model import Spec
-from orchestrator.worker.mock_tokenizer import write_tokenizer
 from tests.support.cluster.network import NODE_IP
 from tests.support.cluster.release import Release as Installed
 from tests.support.hub import running_hub

@@ -14,13 +14,13 @@ from orchestrator.backends.kubernetes.revisions import TRUSTED
 from orchestrator.shared.outbox import Batch
 from orchestrator.traffic.trace import read_trace
 from tests.support import gateway_checks as checks
-from tests.support.books import gateway_entry
 from tests.support.client import metric
 from tests.support.cluster.release import Release
 from tests.support.deployment import trimtab
 from tests.support.gateway_checks import KEYS, post
 from tests.support.jobs import batch_arguments, ids_in, write_rows
 from tests.support.load import errors, load, repeatedly
+from tests.support.usage import gateway_entry
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 SECRET = "/api/v1/namespaces/default/secrets"

@@ -11,8 +11,7 @@ from kubernetes import client
 
 from orchestrator.backends.kubernetes import api as api_module
 from orchestrator.backends.kubernetes import informer as informer_module
-from orchestrator.backends.kubernetes.api import Api, ApiError
-from orchestrator.backends.kubernetes.informer import Informer
+from orchestrator.backends.kubernetes.api import Api, ApiError, Informer
 from tests.support.waiting import wait_for
 
 

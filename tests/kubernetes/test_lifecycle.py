@@ -105,12 +105,16 @@ def test_every_monitored_name_exists(release):
 
 
 def test_nothing_is_written_while_nothing_changes(release):
-    def latest_are_leases():
-        return ["/leases/" in path for path in release.plane.writes_by("one-controller")[before:][-4:]] == [True] * 4
+    def writes():
+        return [path.partition("?")[0] for path in release.plane.writes_by("one-controller")[before:]]
 
     pin(release, 1)
+    release.wait_until_serving()
     before = len(release.plane.writes_by("one-controller"))
-    release.wait_for(latest_are_leases)  # between the saves of usage and of the autoscaler's state, once a minute
+    release.wait_for(lambda: sum("/leases/" in path for path in writes()) >= 8)
+    # The autoscaler's state changes with time alone, and each of its documents is saved once a minute.
+    others = [path for path in writes() if "/leases/" not in path]
+    assert all("/configmaps/one-memory-" in path for path in others) and len(others) == len(set(others))
 
 
 def test_the_control_commands_work_and_need_the_token(release):

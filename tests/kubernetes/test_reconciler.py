@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from orchestrator.backends.base import OVERRIDES
 from orchestrator.backends.kubernetes import revisions
 from orchestrator.backends.kubernetes.api import ApiError
 from orchestrator.backends.kubernetes.lease import Lease
@@ -143,7 +144,7 @@ def test_workloads_outlive_a_replaced_or_relabelled_spec_but_not_an_uninstall(se
     def identities():
         return {body["metadata"]["uid"] for kind in (*OURS, "pods", "leases") for body in serving.items(kind)}
 
-    asyncio.run(serving.backend.store("kept"))
+    asyncio.run(serving.backend.state_store.write(OVERRIDES, "kept"))
     before = identities()
     for _ in range(2):
         serving.kubectl("replace", "--force", "--filename=-", stdin=json.dumps(serving.get("configmaps", "r-spec")))
@@ -155,7 +156,8 @@ def test_workloads_outlive_a_replaced_or_relabelled_spec_but_not_an_uninstall(se
     )
     serving.sizes = {Role.DECODE: 2}
     serving.run_until(lambda: len(serving.items("pods", "decode")) == 2)
-    assert identities() > before and serving.observed.stored == "kept" and not serving.problems
+    assert identities() > before and not serving.problems
+    assert asyncio.run(serving.backend.state_store.read(OVERRIDES)) == "kept"
     serving.helm("uninstall", "r")
     wait_for(lambda: not identities() and not serving.items("configmaps"))
 
@@ -224,10 +226,10 @@ def test_a_leader_that_stalled_cannot_overwrite_its_successors_state(serving):
     with closing(serving.new_backend("next")) as successor:
         successor.lease.contend()
         asyncio.run(successor.look())
-        asyncio.run(successor.store("new"))
+        asyncio.run(successor.state_store.write(OVERRIDES, "new"))
     assert serving.backend.lease.is_held  # as far as it knows
     with pytest.raises(ApiError, match="has been modified"):
-        asyncio.run(serving.backend.store("old"))
+        asyncio.run(serving.backend.state_store.write(OVERRIDES, "old"))
     assert serving.get("configmaps", "r-state")["data"]["controller"] == "new"
 
 

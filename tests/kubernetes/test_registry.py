@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from orchestrator.teaching.publishing import Destination
-from orchestrator.worker.mock_tokenizer import write_tokenizer
+from orchestrator.distill.publishing import Destination
+from orchestrator.sources.mock_tokenizer import write_tokenizer
 from tests.support.client import ask
 from tests.support.cluster.network import NODE_IP
 from tests.support.cluster.release import Release

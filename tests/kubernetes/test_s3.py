@@ -11,8 +11,8 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from orchestrator.worker import s3
-from orchestrator.worker.download import download
+from orchestrator.shared.source_names import SourceError
+from orchestrator.sources import s3
 from tests.support.client import ask
 from tests.support.cluster.network import NODE_IP
 from tests.support.cluster.release import Release
@@ -59,7 +59,7 @@ def put(store, **files):
 
 
 def fetch(source, **settings):
-    return Path(download(source, with_weights=True, store_settings=ENDPOINT | CREDENTIALS | settings))
+    return fetch(source, ENDPOINT | CREDENTIALS | settings)
 
 
 def test_a_models_own_files_are_fetched_once_and_new_ones_never_mix_with_them(store):
@@ -93,7 +93,7 @@ def test_a_revision_gets_the_files_that_it_began_with_or_none(store, has_version
     if has_versions:
         assert {path.name: path.read_bytes() for path in fetch(pinned).iterdir()} == {"config.json": b"old"}
     else:
-        with pytest.raises(s3.StoreError, match="has changed since this revision began"):
+        with pytest.raises(SourceError, match="has changed since this revision began"):
             fetch(pinned)
 
 
@@ -103,7 +103,7 @@ def test_a_folder_that_changes_while_it_is_fetched_is_not_kept(store, tmp_path):
         return True
 
     put(store, **{"moving/config.json": b"old"})
-    with pytest.raises(s3.StoreError, match="changed while it was fetched"):
+    with pytest.raises(SourceError, match="changed while it was fetched"):
         s3.fetch_folder("s3://models/moving", tmp_path, is_wanted, ENDPOINT | CREDENTIALS)
     assert not list(tmp_path.glob("*/config.json"))
 
@@ -117,7 +117,7 @@ def test_a_folder_that_changes_while_it_is_fetched_is_not_kept(store, tmp_path):
     ],
 )
 def test_a_failure_names_its_cause(store, source, settings, cause):
-    with pytest.raises(s3.StoreError, match=cause):
+    with pytest.raises(SourceError, match=cause):
         fetch(source, **settings)
 
 

@@ -7,10 +7,9 @@ import pytest
 from pydantic import BaseModel
 
 from orchestrator.backends.kubernetes import changes
-from orchestrator.backends.kubernetes.identity import POD_REVISION_KEYS
-from orchestrator.launch.identity import MOCK_REVISION_KEYS, POOL_REVISION_KEYS, REVISION_KEYS
+from orchestrator.launch.identity import MOCK_REVISION_KEYS, POD_REVISION_KEYS, POOL_REVISION_KEYS, REVISION_KEYS
 from orchestrator.spec.model import Model, Pool, Spec
-from orchestrator.worker.settings import Settings
+from orchestrator.worker.lifecycle import Settings
 from tests.support.deployment import trimtab
 from tests.support.specs import model_section, offline_model, write_spec
 

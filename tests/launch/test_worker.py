@@ -5,8 +5,8 @@ import pytest
 
 from orchestrator.backends.kubernetes import pods
 from orchestrator.backends.local.pool import claim_worker_ports
+from orchestrator.launch.command import PORTS_PER_WORKER
 from orchestrator.launch.frontend import frontend_command
-from orchestrator.launch.ports import PORTS_PER_WORKER
 from orchestrator.launch.worker import worker_command
 from orchestrator.pools import Role
 from tests.support.launch import PORTS, flags, site_for

@@ -33,7 +33,10 @@ def test_measured_latency_and_backlog_override_the_estimate():
 def test_zero_traffic_shrinks_to_the_minimum():
     fleet = Fleet(6, 6)
     fleet.run(600, rate=20)
-    assert fleet.run(600, rate=0)[-1] == (1, 1)
+    sizes = fleet.run(510, rate=0)
+    assert max(sizes[90]) <= 2  # three start-ups
+    # The last spare worker stays until the slow average of the rate has faded, in case the silence is only a lull.
+    assert sizes[-1] == (1, 1)
 
 
 def test_a_failed_scrape_holds_and_alerts():

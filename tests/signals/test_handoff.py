@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from orchestrator.pools import Role, Serving, Worker
-from orchestrator.signals.handoff import FAILED_READS, READS, HandoffWatch
+from orchestrator.signals.worker_metrics import FAILED_READS, READS, HandoffWatch
 from tests.support.fake_server import serving
 from tests.support.specs import load_offline
 

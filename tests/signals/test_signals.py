@@ -5,8 +5,7 @@ from orchestrator.pools import Role, WorkerCounts
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import PoolObservation, Step
 from orchestrator.signals.frontend import parse_scrape, traffic_between
-from orchestrator.signals.hybrid import HybridCapacity
-from orchestrator.signals.workers import as_paid_for, serving_steps
+from orchestrator.signals.workers import HybridCapacity, as_paid_for, serving_steps
 from orchestrator.spec.choices import EngineKind
 from tests.support.launch import site_for
 from tests.support.specs import CONFIG_8B

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from orchestrator.shared.prometheus import total
 from orchestrator.traffic.prompts import one_message
 from orchestrator.traffic.request import Request
-from orchestrator.worker.prometheus import total
 
 CLIENT_CERTIFICATES = {}  # TLS contexts, by the URL of the frontend that asks for one
 

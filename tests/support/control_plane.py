@@ -6,9 +6,9 @@ from dataclasses import replace
 from orchestrator.backends.base import ObservedState
 from orchestrator.control.api import control_pb2
 from orchestrator.control.api.service import ControlService
-from orchestrator.control.bookkeeper import Bookkeeper
 from orchestrator.control.loop import Controller
 from orchestrator.control.status import status_of
+from orchestrator.control.usage_collector import UsageCollector
 from orchestrator.errors import TrimtabError
 from orchestrator.gateway.waking import Waker
 from orchestrator.pools import PoolKey, Serving
@@ -26,11 +26,10 @@ def model(prefill=1, decode=1, **keys):
 
 
 class InMemoryBackend:
-    """Also the signals and the clock. A worker serves about 5 requests a second."""
+    """Also the state store, the signals and the clock. A worker serves about 5 requests a second."""
 
     def __init__(self, spec):
-        self.spec, self.stored, self.events = spec, None, []
-        self.memory = {}
+        self.spec, self.documents, self.events = spec, {}, []
         self.is_leader, self.may_shrink, self.problems, self.outage = True, True, {}, None
         self.rates, self.distortions = {}, {}  # by model
         self.fleet = Fleet(models=list(spec.models))
@@ -46,7 +45,7 @@ class InMemoryBackend:
         if self.outage:
             raise TrimtabError(self.outage)
         fleet = {name: self._serving(name) for name in self.spec.models}
-        return ObservedState(self.spec, fleet, self.stored, self.problems, self.is_leader, self.may_shrink)
+        return ObservedState(self.spec, fleet, self.problems, self.is_leader, self.may_shrink)
 
     def _serving(self, name):
         pools = {key.role: pool.counts() for key, pool in self.fleet.pools.items() if key.model == name}
@@ -60,16 +59,13 @@ class InMemoryBackend:
         for key, pool in decision.items():
             self.fleet.pools[key].resize(pool.desired, self.fleet.now_s, STARTUP_S)
 
-    async def store(self, state):
-        self.stored = state
+    async def write(self, name, text):
+        self.documents[name] = text
 
-    async def remember(self, name, text):
-        self.memory[name] = text
+    async def read(self, name):
+        return self.documents.get(name)
 
-    async def recall(self, name):
-        return self.memory.get(name)
-
-    async def locate(self, name):
+    def locate(self, name):
         return f"the place of {name}"
 
     async def announce(self, text, *, is_warning):
@@ -96,9 +92,9 @@ class ControlPlane:
             return True
 
         self.waker = Waker(serves)
-        bookkeeper = Bookkeeper(self.backend, None, self.backend.time)  # which stores nothing unless it is run
+        usage_collector = UsageCollector(self.backend, None, self.backend.time)  # which stores nothing unless it is run
         self.controller = Controller(
-            self.backend, self.backend, self.waker, bookkeeper, self._feed_gateway, self.backend
+            self.backend, self.backend, self.backend, self.waker, usage_collector, self._feed_gateway, self.backend
         )
 
     def _feed_gateway(self, observed, shares, tenants):

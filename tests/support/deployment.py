@@ -18,7 +18,7 @@ from orchestrator.backends.certificates import CONTROLLER, client_context, ident
 from orchestrator.backends.local.host import claim_free_port
 from orchestrator.control.api.client import ControlClient
 from orchestrator.pools import Role
-from orchestrator.worker.cache_api import API_KEY
+from orchestrator.worker.cache_server import API_KEY
 from tests.support import gpus
 from tests.support.client import CLIENT_CERTIFICATES, ask
 from tests.support.waiting import wait_for

@@ -8,7 +8,7 @@ import httpx
 
 from orchestrator.traffic.pictures import image_part, picture
 
-SPLIT, AGGREGATED = "m", "whole"
+DISAGGREGATED, AGGREGATED = "m", "whole"
 _WORDS = "apple tiger river stone cloud green table night paper music horse water seven north".split()  # noqa: SIM905
 _TOLERANCE = 2e-3  # in log-probability; float32 sums depend on the batch. Wrong KV moves them by 0.1 and more.
 

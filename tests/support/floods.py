@@ -4,13 +4,13 @@ import itertools
 import random
 from typing import NamedTuple
 
-from orchestrator.backends.replay.replay import replay_of
-from orchestrator.backends.replay.subject import load_subject
+from orchestrator.simulator.replay import replay_of
+from orchestrator.simulator.subject import load_subject
 from orchestrator.traffic.request import Request
 from orchestrator.traffic.workloads import arrivals
 from tests.support.specs import write_spec
 
-SPLIT, AGGREGATED = {"prefill": {}, "decode": {"min": 4}}, {"aggregated": {}}
+DISAGGREGATED, AGGREGATED = {"prefill": {}, "decode": {"min": 4}}, {"aggregated": {}}
 
 
 class Flood(NamedTuple):
@@ -22,11 +22,11 @@ class Flood(NamedTuple):
 
 
 FLOODS = {
-    "H100, 120 a second of 200 tokens": Flood("h100", SPLIT, 120, 200),
-    "H100, 1,000 a second of 32 tokens": Flood("h100", SPLIT, 1000, 32),
-    "H100, 200 a second of 1,100 tokens, 1,024 cached": Flood("h100", SPLIT, 200, 1100, (1, 2)),
-    "H100, overloaded by 250 a second of 200 tokens": Flood("h100", SPLIT, 250, 200),
-    "B200, overloaded by 440 a second of 200 tokens": Flood("b200", SPLIT, 440, 200),
+    "H100, 120 a second of 200 tokens": Flood("h100", DISAGGREGATED, 120, 200),
+    "H100, 1,000 a second of 32 tokens": Flood("h100", DISAGGREGATED, 1000, 32),
+    "H100, 200 a second of 1,100 tokens, 1,024 cached": Flood("h100", DISAGGREGATED, 200, 1100, (1, 2)),
+    "H100, overloaded by 250 a second of 200 tokens": Flood("h100", DISAGGREGATED, 250, 200),
+    "B200, overloaded by 440 a second of 200 tokens": Flood("b200", DISAGGREGATED, 440, 200),
     "H100, aggregated, 120 a second of 200 tokens": Flood("h100", AGGREGATED, 120, 200),
     "H100, aggregated, overloaded by 220 a second of 200 tokens": Flood("h100", AGGREGATED, 220, 200),
 }

@@ -1,7 +1,6 @@
 from dataclasses import fields
 
-from orchestrator.launch.command import Site
-from orchestrator.launch.ports import WorkerPorts
+from orchestrator.launch.command import Site, WorkerPorts
 from orchestrator.spec.load import load_spec
 from tests.support.specs import CONFIG_8B, offline_model, write_spec
 

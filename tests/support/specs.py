@@ -5,9 +5,9 @@ import json
 import numpy as np
 import yaml
 
+from orchestrator.sizing.profile import Profile
+from orchestrator.sources.mock_tokenizer import write_tokenizer
 from orchestrator.spec.load import load_spec
-from orchestrator.spec.profile import Profile
-from orchestrator.worker.mock_tokenizer import write_tokenizer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUICK_CPU = {"kind": "cpu", "dtype": "float32"}  # many CPUs only emulate bfloat16, several times as slowly

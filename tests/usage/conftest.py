@@ -3,11 +3,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from orchestrator.usage.database import Postgres, SqliteFile
-from tests.support.books import Desk
 from tests.support.postgres import postgres
+from tests.support.usage import Desk
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server():
     with postgres() as running:
         yield running

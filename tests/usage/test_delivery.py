@@ -14,7 +14,7 @@ from orchestrator.shared.outbox import GATEWAY, Outbox
 from orchestrator.usage import schema
 from orchestrator.usage.database import VERSION_TABLE, Postgres, SqliteFile
 from orchestrator.usage.queries import Span
-from tests.support.books import frontend_line
+from tests.support.usage import frontend_line
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -91,22 +91,22 @@ def test_thousands_of_clients_keep_their_totals_and_few_have_labels(desk):
 def test_usage_of_version_1_is_imported_once_and_whole(open_desk, database):
     """`usage-shown.json` is what the release that wrote the sample showed for it."""
     stored, shown = (VERSION_1 / "usage.json").read_text(), json.loads((VERSION_1 / "usage-shown.json").read_text())
-    desk = open_desk(database, memory={"usage": stored}, now_s=shown["end_s"], tokensPerMinute=600)
+    desk = open_desk(database, documents={"usage": stored}, now_s=shown["end_s"], tokensPerMinute=600)
     debt = desk.debt()
     desk.restart()
     found = as_fields(desk.message())
     for row, old in zip(found["rows"], shown["rows"], strict=True):
         assert {name: row[name] for name in old} == pytest.approx(old)
-    assert desk.debt() == debt > 0 and desk.backend.memory == {"usage": stored} and not found["problems"]
+    assert desk.debt() == debt > 0 and desk.backend.documents == {"usage": stored} and not found["problems"]
     assert "whole days" in desk.message(start_s=shown["start_s"] + 3 * DAY_S + HOUR_S).problems[0]
 
 
 @pytest.mark.parametrize("length", [0, 500])
 def test_damaged_usage_of_version_1_is_named_and_imported_once_it_is_mended(open_desk, database, length):
     stored = (VERSION_1 / "usage.json").read_text()
-    desk = open_desk(database, memory={"usage": stored[:length]})
+    desk = open_desk(database, documents={"usage": stored[:length]})
     desk.serve()
     assert "the place of usage" in desk.problems and desk.usage()["web"].requests == 1
-    desk.backend.memory["usage"] = stored
+    desk.backend.documents["usage"] = stored
     desk.wait(5)
     assert not desk.problems and desk.usage()["web"].requests > 1

@@ -9,7 +9,7 @@ import pytest
 from cache.lmcache import CachePorts, server_arguments
 from cache.tiers import Tiers
 from orchestrator.backends.local.host import claim_free_port
-from orchestrator.worker.download import download
+from orchestrator.sources.resolve import fetch
 from tests.support.engine import engine_settings, run_in_engine
 from tests.support.specs import SMALL_MODEL
 from tests.support.waiting import wait_for
@@ -33,7 +33,7 @@ def is_healthy(port):
 @pytest.fixture(scope="module")
 def round_trips(tmp_path_factory, cpu_python):
     folder = tmp_path_factory.mktemp("tier")
-    environment, model = engine_settings(cpu_python, folder), download(SMALL_MODEL, with_weights=False)
+    environment, model = engine_settings(cpu_python, folder), str(fetch(SMALL_MODEL, with_weights=False))
     (folder / "path/blind.py").write_text(BLIND)
     with ExitStack() as stack:
         ports = CachePorts(*(claim_free_port(stack) for _ in range(3)), "@")

@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from orchestrator.worker.drain import Drain
+from orchestrator.worker.lifecycle import Drain
 
 BUSY = 'dynamo_component_inflight_requests{dynamo_endpoint="generate"} 1'
 HOLDS_KV = "dynamo_component_inflight_requests 0\nvllm:kv_cache_usage_perc 0.2"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from orchestrator.worker.fingerprint import stored_kv_identity, weights_digest
+from orchestrator.worker.disk_slot import stored_kv_identity, weights_digest
 
 
 def write_weights(folder, seed):

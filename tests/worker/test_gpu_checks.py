@@ -11,11 +11,10 @@ from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.kubernetes.pods import worker_pod
 from orchestrator.launch.worker import worker_command
 from orchestrator.pools import Role
+from orchestrator.shared.worker_api import COMPILE_CACHE
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.model import Spec
-from orchestrator.worker.gpu.caches import COMPILE_CACHE
-from orchestrator.worker.gpu.checks import SKIP_CHECKS, uses_gpus
-from orchestrator.worker.gpu.versions import TESTED
+from orchestrator.worker.gpu.checks import SKIP_CHECKS, TESTED, uses_gpus
 from tests.support.deployment import trimtab
 from tests.support.fake_driver import compile_library, fake_driver
 from tests.support.launch import PORTS, site_for

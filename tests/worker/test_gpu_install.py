@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from orchestrator.backends.local.engine_env import GPU_CUDA_MAJOR, engine_python
+from orchestrator.shared.worker_api import COMPILE_CACHE
 from orchestrator.spec.choices import EngineKind
-from orchestrator.worker.gpu.caches import COMPILE_CACHE
 from orchestrator.worker.gpu.checks import SKIP_CHECKS
 from tests.support.deployment import trimtab
 from tests.support.fake_driver import fake_driver, fake_gpus

@@ -6,7 +6,8 @@ import pytest
 from safetensors.numpy import save, save_file
 
 from orchestrator.client import embedding_part, session_headers
-from orchestrator.worker.vision.embeddings import URL_PREFIX, project_part
+from orchestrator.shared.worker_api import EMBEDDING_URL_PREFIX
+from orchestrator.worker.vision.embeddings import project_part
 from orchestrator.worker.vision.families import family_of
 from orchestrator.worker.vision.projector import Projector, read_tensors
 
@@ -51,9 +52,9 @@ def test_bfloat16_is_read():
         (url([[1, 2, 3], [1, np.inf, 3]]), r"NaN or infinity, at index \[1, 1\]"),
         (url([3e38, -3e38, 0]), "too large"),
         (url(np.zeros((3, 3))), "room for 2"),
-        (URL_PREFIX + "@@", "base64"),
-        (URL_PREFIX + base64.b64encode(b"\x80\x04pickled").decode(), "not in safetensors format"),
-        (URL_PREFIX + base64.b64encode(save({"x": np.int64([1, 2, 3])})).decode(), "its type is I64"),
+        (EMBEDDING_URL_PREFIX + "@@", "base64"),
+        (EMBEDDING_URL_PREFIX + base64.b64encode(b"\x80\x04pickled").decode(), "not in safetensors format"),
+        (EMBEDDING_URL_PREFIX + base64.b64encode(save({"x": np.int64([1, 2, 3])})).decode(), "its type is I64"),
     ],
     ids=lambda value: value[-20:],
 )

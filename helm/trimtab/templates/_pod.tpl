@@ -57,7 +57,7 @@ spec:
       securityContext: {readOnlyRootFilesystem: true}
 {{- end }}
 
-{{/* Strategic merge of `patch` into `base`, as in the controller's `patch.py`. */}}
+{{/* Strategic merge of `patch` into `base`, as in the controller's `template.py`. */}}
 {{- define "trimtab.merge" -}}
 {{- range $key, $value := omit .patch "$patch" }}
   {{- $old := get $.base $key }}

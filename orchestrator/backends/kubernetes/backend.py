@@ -14,24 +14,38 @@ from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import CONFLICT, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.commits import CommitFinder
-from orchestrator.backends.kubernetes.events import Events
 from orchestrator.backends.kubernetes.gateway import GATEWAY, trusting
 from orchestrator.backends.kubernetes.in_place import InPlace, pod_annotations
 from orchestrator.backends.kubernetes.lease import Lease
-from orchestrator.backends.kubernetes.memory import Memory
+from orchestrator.backends.kubernetes.names import bare_object, with_metadata
 from orchestrator.backends.kubernetes.objects import DesiredState, model_objects
-from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
-from orchestrator.backends.kubernetes.phase import Phase, given_up_for, phase_of
 from orchestrator.backends.kubernetes.pods import HTTP_PORT
-from orchestrator.backends.kubernetes.pools import DELETION_COST, least_busy, pod_url, serving_of
-from orchestrator.backends.kubernetes.problems import problems_of
-from orchestrator.backends.kubernetes.reconciler import Reconciler
-from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, TRUSTED, Group, Running, condition, gather
+from orchestrator.backends.kubernetes.reconciler import Events, Reconciler
+from orchestrator.backends.kubernetes.revisions import (
+    GPUS,
+    RUNNING,
+    TRUSTED,
+    Group,
+    Running,
+    condition,
+    gather,
+    problems_of,
+)
 from orchestrator.backends.kubernetes.secrets import Secrets
+from orchestrator.backends.kubernetes.serving import (
+    DELETION_COST,
+    Phase,
+    given_up_for,
+    least_busy,
+    phase_of,
+    pod_url,
+    serving_of,
+)
 from orchestrator.backends.kubernetes.specs import Specs
-from orchestrator.backends.kubernetes.state import State
+from orchestrator.backends.kubernetes.state import ConfigMapStateStore, StateConfigMap
 from orchestrator.backends.kubernetes.workloads import Workloads
 from orchestrator.backends.probes import Probes
+from orchestrator.backends.upgrade import given_up_message
 from orchestrator.errors import TrimtabError
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
@@ -51,15 +65,17 @@ class KubernetesBackend:
         self._api, self._release, self._pod_name, self._probes = api, release, pod_name, probes
         self._cache, self._specs, self._commits = Cache(api, release), Specs(api, release), CommitFinder()
         self.lease = Lease(api, partial(self._blank, "coordination.k8s.io/v1", "Lease", "leader"), pod_name)
-        self._state = State(api, self._cache, partial(self._blank, "v1", "ConfigMap", "state"), self._leads)
-        self._memory = Memory(api, release, partial(self._blank, "v1", "ConfigMap"))
+        self._state = StateConfigMap(api, self._cache, partial(self._blank, "v1", "ConfigMap", "state"), self._leads)
+        self.state_store = ConfigMapStateStore(
+            api, release, self._state, partial(self._blank, "v1", "ConfigMap"), self._leads
+        )
         self._events = Events(api, self._cache, release)
         self._reconciler = Reconciler(api, self._cache, self._events, self._leads)
         self._secrets, self._in_place = (
             Secrets(api, release, partial(self._blank, "v1", "Secret")),
             InPlace(api, self._cache),
         )
-        self.faults_at_the_door: Callable[[], list[str]] = list  # which the control loop finds
+        self.gateway_problems: Callable[[], list[str]] = list  # which the control loop finds
         self._published = {"spec": "", "phase": ""}
         self._running: Running = {}
         self._problems: dict[str, str] = {}  # as of the last look
@@ -103,11 +119,9 @@ class KubernetesBackend:
             name: serving_of(spec.public_name(name), spec.models[name], objects, self._running[objects.base], services)
             for name, objects in desired.models.items()
         }
-        stored = self._state.data.get("controller")
-        place = f"`controller` from the ConfigMap {self._release.own('state')}"
         gateways = {pod["name"]: pod_url(pod, HTTP_PORT) for pod in self._gateways().ready()}
         is_settled, keys = self._is_settled(), self._secrets.keys
-        return ObservedState(spec, fleet, stored, self._problems, self._leads(), is_settled, gateways, keys, place)
+        return ObservedState(spec, fleet, self._problems, self._leads(), is_settled, gateways, keys)
 
     async def resize(self, decision: Decision) -> None:
         if not (desired := self._specs.desired) or not self._leads():
@@ -118,25 +132,12 @@ class KubernetesBackend:
         groups = [(body, self._group_of(body)) for body in (gateway, *workloads.bodies)]
         deployments = await asyncio.to_thread(self._in_place.carried_out, groups)
         services = self._cache.reconciled["Service"].snapshot()
-        shared = [self._with_a_way_in(body, services) for body in desired.shared_objects()]
+        shared = [self._with_a_ready_backend(body, services) for body in desired.shared_objects()]
         await self._reconciler.reconcile([*shared, *deployments])
         self._of_last_pass = workloads.problems | self._in_place.problems
-        is_applied, has_faults = not self._reconciler.problems, bool(self.faults_at_the_door())
+        is_applied, has_faults = not self._reconciler.problems, bool(self.gateway_problems())
         phase = phase_of(desired, self._running, gateway, is_applied=is_applied, has_faults=has_faults)
         await asyncio.to_thread(self._publish, phase)
-
-    async def store(self, state: str) -> None:
-        await asyncio.to_thread(self._state.write, controller=state)
-
-    async def remember(self, name: str, text: str) -> None:
-        if self._leads():
-            await asyncio.to_thread(self._memory.remember, name, text)
-
-    async def recall(self, name: str) -> str | None:
-        return await asyncio.to_thread(self._memory.recall, name)
-
-    async def locate(self, name: str) -> str:
-        return self._memory.locate(name)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         if self._leads():
@@ -172,7 +173,7 @@ class KubernetesBackend:
         labels = body["spec"]["selector"]["matchLabels"]
         return self._running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels[names.COMPONENT]]
 
-    def _with_a_way_in(self, body: Native, services: dict[str, Native]) -> Native:
+    def _with_a_ready_backend(self, body: Native, services: dict[str, Native]) -> Native:
         """A Service that leads to serving frontends is not turned to the gateway before that is ready."""
         seen = services.get(body["metadata"]["name"]) if body["kind"] == "Service" else None
         selector = seen and seen["is_ours"] and seen["spec"].get("selector")
@@ -187,7 +188,7 @@ class KubernetesBackend:
             newest = self._running[objects.base].get(objects.revision, {})
             found[f"source of {name}"] = self._commits.problem(objects.revision, newest, desired.spec.models[name])
             if cause := given_up_for(desired, newest):
-                found[f"upgrade of {name}"] = f"The upgrade of {name} is given up, and the old pools serve: {cause}"
+                found[f"upgrade of {name}"] = given_up_message(name, cause)
         for revisions in self._running.values():
             for group in (group for revision in revisions.values() for group in revision.values()):
                 found |= problems_of(group)
@@ -221,12 +222,12 @@ class KubernetesBackend:
                     await asyncio.to_thread(self._patch_pod, pod["name"], annotations={DELETION_COST: "-1"})
 
     def _publish(self, phase: Phase) -> None:
-        problems = "\n".join([*self._problems.values(), *self.faults_at_the_door()])[:_MAX_PUBLISHED_CHARACTERS]
+        problems = "\n".join([*self._problems.values(), *self.gateway_problems()])[:_MAX_PUBLISHED_CHARACTERS]
         phase = Phase.REFUSED if self._specs.problem else phase
         accepted = {"spec": self._specs.accepted} if self._specs.accepted else {}
         self._published = {"spec": hashlib.sha256(self._specs.accepted.encode()).hexdigest(), "phase": phase}
         for about, write in (
-            ("The leader's label", self._wear_the_leaders_label),
+            ("The leader's label", self._label_the_leader),
             ("The release's state", partial(self._state.write, phase=phase, problems=problems, **accepted)),
         ):
             try:
@@ -235,7 +236,7 @@ class KubernetesBackend:
                 if error.status not in (NOT_FOUND, CONFLICT):  # for which the cache was behind
                     self._of_last_pass[about] = f"{about} cannot be written: {error}"
 
-    def _wear_the_leaders_label(self) -> None:
+    def _label_the_leader(self) -> None:
         """The control API's Service selects it."""
         for name, pod in self._cache.pods.snapshot().items():
             if (names.LEADER in pod["labels"]) != (name == self._pod_name) and self._leads():

@@ -4,9 +4,8 @@ import math
 from datetime import datetime
 
 from orchestrator.backends.kubernetes import names
-from orchestrator.backends.kubernetes.api import Api
-from orchestrator.backends.kubernetes.informer import Informer
-from orchestrator.backends.kubernetes.problems import pod_failure
+from orchestrator.backends.kubernetes.api import Api, Informer
+from orchestrator.backends.kubernetes.revisions import pod_failure
 from orchestrator.spec.kubernetes import Native
 
 RECONCILED = ("Service", "PodDisruptionBudget", "Deployment")

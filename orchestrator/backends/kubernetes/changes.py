@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pydantic.alias_generators import to_camel
-
 from orchestrator.backends.kubernetes.gateway import GATEWAY, gateway_deployment
-from orchestrator.backends.kubernetes.identity import revision_values_in_pods
 from orchestrator.backends.kubernetes.in_place import pod_annotations
 from orchestrator.backends.kubernetes.names import ANY_RELEASE
 from orchestrator.backends.kubernetes.objects import model_objects
 from orchestrator.backends.kubernetes.revisions import RUNNING
-from orchestrator.launch.identity import Values, kv_values
+from orchestrator.launch.identity import changed_keys, identity_in_pods, kv_values
 from orchestrator.spec.choices import DiskVolume
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
@@ -42,7 +39,7 @@ def restarts(old: Spec, new: Spec) -> Iterator[Restart]:
         before = model_objects(ANY_RELEASE, old, name).deployments
         if name not in new.models:
             yield from (Restart(name, part, "the model is removed") for part in before)
-        elif keys := _changed(revision_values_in_pods(old, name), revision_values_in_pods(new, name)):
+        elif keys := changed_keys(identity_in_pods(old, name).values, identity_in_pods(new, name).values):
             yield from (Restart(name, part, f"a new revision, for {keys}") for part in before)
         else:
             after = model_objects(ANY_RELEASE, new, name).deployments
@@ -64,9 +61,9 @@ def drops(old: Spec, new: Spec, restarted: list[Restart]) -> Iterator[Drop]:
         later_disk = later.cache.disk if later and later.cache and role in later.pools.by_role() else None
         if not (later and later_disk and later_disk.path == disk.path):
             yield Drop(name, "disk", "no worker will read its folder")
-        elif keys := _changed(kv_values(model, role), kv_values(later, role)):
+        elif keys := changed_keys(kv_values(model, role), kv_values(later, role)):
             yield Drop(name, "disk", f"its KV would differ, for {keys}")
-        elif revision_values_in_pods(old, name)["image"] != revision_values_in_pods(new, name)["image"]:
+        elif identity_in_pods(old, name).values["image"] != identity_in_pods(new, name).values["image"]:
             yield Drop(name, "disk", "if the new image has another vLLM or LMCache")
         elif {disk.volume, later_disk.volume} != {DiskVolume.HOST_PATH}:
             yield Drop(name, "disk", "on Kubernetes only, where its volume ends with the pod")
@@ -74,8 +71,3 @@ def drops(old: Spec, new: Spec, restarted: list[Restart]) -> Iterator[Drop]:
 
 def _differ(before: Native, after: Native) -> bool:
     return pod_annotations(before)[RUNNING] != pod_annotations(after)[RUNNING]
-
-
-def _changed(before: Values, after: Values) -> str:
-    keys = (key for key in before | after if before.get(key) != after.get(key))
-    return ", ".join(".".join(to_camel(part) for part in key.split(".")) for key in keys)

@@ -1,4 +1,4 @@
-"""One commit of each hub repository, one version of each alias and one moment of each S3 folder, for each revision.
+"""Pins each revision's sources, so that all of its workers load the same files.
 
 Workers that start later then load the same files. The commits are asked for once, before the revision's first
 Deployment is made, and are kept on its Deployments. They are no part of the revision's name, so nothing that the hub
@@ -6,20 +6,57 @@ does later can make a new revision or restart a pod.
 """
 
 import json
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
-from orchestrator.backends.kubernetes.aliases import Aliases
 from orchestrator.backends.kubernetes.revisions import COMMITS, Revision
+from orchestrator.shared.source_names import is_alias, is_hub_branch
+from orchestrator.sources.hub import HubError
+from orchestrator.sources.resolve import pin
 from orchestrator.spec.model import Model
-from orchestrator.worker import s3
-from orchestrator.worker.download import HubError, can_move, pin
 
+_RETRY_S, _FRESH_S = 10, 120
 Commits = dict[str, str]  # the spec's sources, each as `ID@COMMIT`
-
-_TIMEOUT_S, _CLOCK_SKEW_S = 3, 1
 # A cluster whose workers have a filled cache, and no way to the hub, must still be able to start.
 PATIENCE_S = 30
+
+
+@dataclass
+class _Question:
+    versions: dict[str, str] | None = None
+    failure: str | None = None
+    ended_s: float | None = None
+
+
+class Aliases:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._questions: dict[str, _Question] = {}  # by revision
+
+    def versions(self, label: str, sources: Iterable[str], settings: Mapping[str, str]) -> dict[str, str] | None:
+        """None until all are known. No revision starts without them, or its workers could load different files."""
+        if not (aliases := list(dict.fromkeys(filter(is_alias, sources)))):
+            return {}
+        question = self._questions.get(label)
+        # The same revision may be made again much later, by a rollback.
+        lasts_s = _FRESH_S if question and question.versions else _RETRY_S
+        if not question or (question.ended_s is not None and self._clock() - question.ended_s > lasts_s):
+            question = self._questions[label] = _Question(failure=question.failure if question else None)
+            threading.Thread(target=self._ask, args=(question, aliases, settings), daemon=True).start()
+        return question.versions and dict(question.versions)
+
+    def failure(self, label: str) -> str | None:
+        return self._questions[label].failure if label in self._questions else None
+
+    def _ask(self, question: _Question, aliases: list[str], settings: Mapping[str, str]) -> None:
+        try:
+            question.versions, question.failure = {alias: pin(alias, settings) for alias in aliases}, None
+        except OSError as error:
+            question.failure = str(error)
+        finally:
+            question.ended_s = self._clock()
 
 
 class CommitFinder:
@@ -36,15 +73,11 @@ class CommitFinder:
         environment = model.engine.env | next(iter(model.pools.by_role().values())).env
         if (commits := self._aliases.versions(label, model.sources(), environment)) is None:
             return None
-        # A store's clock may be a little ahead of ours, and what was uploaded just before must count.
-        now_s = time.time() + _CLOCK_SKEW_S
-        commits |= {source: s3.pin(source, now_s) for source in model.sources() if source.startswith(s3.SCHEME)}
-        if environment.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
-            return commits  # their cache may lack the hub's newest commit
         failure = None
-        for source in _moving_sources(model):
+        for source in dict.fromkeys(source for source in model.sources() if source not in commits):
             try:
-                commits[source] = pin(source, _TIMEOUT_S, environment.get("HF_ENDPOINT"), environment.get("HF_TOKEN"))
+                if (pinned := pin(source, environment)) != source:
+                    commits[source] = pinned
             except HubError as error:
                 failure = f"the hub did not tell the controller its commit: {error}"
         if failure is None:
@@ -74,4 +107,4 @@ def commits_in(revision: Revision) -> Commits | None:
 
 
 def _moving_sources(model: Model) -> list[str]:
-    return list(dict.fromkeys(filter(can_move, model.sources())))
+    return list(dict.fromkeys(filter(is_hub_branch, model.sources())))

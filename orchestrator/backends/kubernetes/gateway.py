@@ -2,10 +2,8 @@
 
 import json
 
-from orchestrator.backends.kubernetes.identity import at_rest
 from orchestrator.backends.kubernetes.in_place import marked, pod_annotations, with_pod_annotations
-from orchestrator.backends.kubernetes.names import Release
-from orchestrator.backends.kubernetes.parts import deployment, disruption_budget, service
+from orchestrator.backends.kubernetes.names import Release, deployment, disruption_budget, service
 from orchestrator.backends.kubernetes.pods import (
     HTTP_PORT,
     LEAVE_SERVICE_S,
@@ -17,6 +15,7 @@ from orchestrator.backends.kubernetes.pods import (
 )
 from orchestrator.backends.kubernetes.revisions import RUNNING, TRUSTED, WHOLE
 from orchestrator.backends.kubernetes.template import Workload, pod_template
+from orchestrator.launch.identity import at_rest
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
 from router.gateway import ENVOY_FLAGS, SidecarSockets, bootstrap, socket_address, with_metrics

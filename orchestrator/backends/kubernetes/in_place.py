@@ -12,7 +12,7 @@ from contextlib import suppress
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import CONFLICT, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
-from orchestrator.backends.kubernetes.parts import with_metadata
+from orchestrator.backends.kubernetes.names import with_metadata
 from orchestrator.backends.kubernetes.revisions import GPUS, RUNNING, SETTINGS, WHOLE, Group, condition
 from orchestrator.spec.kubernetes import Native
 

@@ -1,11 +1,12 @@
-"""What a release's objects are called and labelled."""
+"""What a release's objects are called and labelled, and the bare form of each kind of object."""
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.backends.kubernetes import names
 from orchestrator.launch.identity import digest_of
 from orchestrator.spec.kubernetes import Native
 
@@ -16,7 +17,6 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 MODEL, REVISION, LEADER = "trimtab.dev/model", "trimtab.dev/revision", "trimtab.dev/leader"
 FRONTEND, BATCH, CERTIFICATES, DATABASE = "frontend", "batch", "certificates", "trimtab-db"
 SELECTORS = (NAME, INSTANCE, COMPONENT, MANAGED_BY, MODEL, REVISION, LEADER)
-
 _MAX_BASE = 44  # leaves room for a component and a revision
 _MAX_PREFIX = 52  # and this for `-controller`
 _CHART_OBJECTS = ("controller", "gateway", "discovery", DATABASE)
@@ -73,3 +73,37 @@ ANY_RELEASE = Release("trimtab", "default")  # for what is worked out without a 
 
 def dynamo_namespace(base: str, revision: str) -> str:
     return f"{base}-{revision}"
+
+
+def deployment(release: Release, name: str, labels: dict[str, str], template: Native, replicas: int) -> Native:
+    spec = {
+        "replicas": replicas,
+        "revisionHistoryLimit": 1,
+        "selector": {"matchLabels": labels},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "template": with_metadata(template, labels=template["metadata"].get("labels", {}) | labels),
+    }
+    return bare_object(release, "apps/v1", "Deployment", name, labels) | {"spec": spec}
+
+
+def service(release: Release, name: str, labels: dict[str, str], port_name: str, port: int) -> Native:
+    spec = {"selector": labels, "ports": [{"name": port_name, "port": port, "targetPort": port}]}
+    return bare_object(release, "v1", "Service", name, labels) | {"spec": spec}
+
+
+def disruption_budget(release: Release, name: str, labels: dict[str, str]) -> Native:
+    spec = {"selector": {"matchLabels": labels}, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+    return bare_object(release, "policy/v1", "PodDisruptionBudget", name, labels) | {"spec": spec}
+
+
+def labelled(body: Native, common: Mapping[str, str]) -> Native:
+    return with_metadata(body, labels={**common, **body["metadata"]["labels"]})
+
+
+def with_metadata(body: Native, **metadata: object) -> Native:
+    return body | {"metadata": body["metadata"] | metadata}
+
+
+def bare_object(release: Release, api_version: str, kind: str, name: str, labels: dict[str, str]) -> Native:
+    metadata = {"name": name, "namespace": release.namespace, "labels": labels | {names.MANAGED_BY: "trimtab"}}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}

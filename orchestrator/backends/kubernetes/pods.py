@@ -8,22 +8,19 @@ from urllib.parse import quote
 
 from orchestrator.backends.certificates import identity_in
 from orchestrator.backends.kubernetes.names import CERTIFICATES, FRONTEND, Release
-from orchestrator.backends.kubernetes.placement import on_nodes_with
 from orchestrator.backends.kubernetes.revisions import SETTINGS
-from orchestrator.backends.kubernetes.template import GPU, Workload, pod_template, without_empty
-from orchestrator.launch.command import Command, Site
+from orchestrator.backends.kubernetes.template import GPU, Workload, on_nodes_with, pod_template, without_empty
+from orchestrator.launch.command import Command, Site, WorkerPorts
 from orchestrator.launch.frontend import frontend_command
 from orchestrator.launch.identity import live_settings
-from orchestrator.launch.ports import WorkerPorts
 from orchestrator.launch.worker import UNREGISTER_GRACE_S, worker_command
 from orchestrator.pools import Role
+from orchestrator.shared.source_names import is_in_registry, is_on_hub
+from orchestrator.shared.worker_api import COMPILE_CACHE
+from orchestrator.sizing.memory import offload_tiers, worker_memory
 from orchestrator.spec.choices import DiskVolume, EngineKind
 from orchestrator.spec.kubernetes import Kubernetes, Native
 from orchestrator.spec.model import Disk, Spec
-from orchestrator.spec.sizing import offload_tiers, worker_memory
-from orchestrator.worker.download import is_on_hub
-from orchestrator.worker.gpu.caches import COMPILE_CACHE
-from orchestrator.worker.registry import is_in_registry
 from router.gateway import Identity
 
 POD_IP = "<the pod's address>"

@@ -1,4 +1,6 @@
-"""Compares desired with observed objects, and applies the difference. One that fails holds up no other.
+"""Applies the difference between desired and observed objects, and tells of it in Events.
+
+An object that fails holds up no other. All Events are about the spec's ConfigMap, so one `kubectl events` shows them.
 
 The API server fills in defaults and respells values, and webhooks change more. So an object is compared with the
 server's own answer to our last apply, and the server alone decides which of the fields that have changed are ours.
@@ -8,19 +10,42 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from orchestrator.backends.kubernetes.api import CONFLICT, INVALID, NOT_FOUND, Api, ApiError
 from orchestrator.backends.kubernetes.cache import Cache
-from orchestrator.backends.kubernetes.events import Events
-from orchestrator.backends.kubernetes.parts import with_metadata
+from orchestrator.backends.kubernetes.names import Release, bare_object, with_metadata
 from orchestrator.spec.kubernetes import Native
 
+_MAX_CHARACTERS = 1000
 Key = tuple[str, str]  # kind and name
 _MAX_PAUSE_S = 8
 _OF_NO_OBJECT = "1"  # as a precondition, this version lets an apply create an object, but not change one
+
+
+class Events:
+    def __init__(self, api: Api, cache: Cache, release: Release) -> None:
+        self._api, self._cache, self._release = api, cache, release
+
+    def record(self, reason: str, message: str, *, is_warning: bool) -> None:
+        release, now = self._release, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        about = {"apiVersion": "v1", "kind": "ConfigMap", "name": release.own("spec"), "namespace": release.namespace}
+        with suppress(ApiError):  # the log has it too
+            event = {
+                "involvedObject": about | {"uid": self._cache.spec.snapshot().get(about["name"], {}).get("uid")},
+                "type": "Warning" if is_warning else "Normal",
+                "reason": reason,
+                "message": message[:_MAX_CHARACTERS],
+                "source": {"component": "trimtab"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+            }
+            name = release.own(f"{time.time_ns():x}")
+            self._api.create(bare_object(release, "v1", "Event", name, release.labels()) | event)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,24 @@
-"""What runs, gathered from Deployments and Pods into each model's revisions."""
+"""Gathers Deployments and Pods into each model's revisions, and says why a pod is not turning ready."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from orchestrator.backends.kubernetes import names
+from orchestrator.backends.upgrade import Attempt
 from orchestrator.pools import WorkerCounts
 from orchestrator.spec.kubernetes import Native
 
 GPUS, WANTED, COMMITS = "trimtab.dev/gpus", "trimtab.dev/wanted", "trimtab.dev/commits"
+ATTEMPT = "trimtab.dev/attempt"  # on the frontends' Deployment of a revision that has yet to serve
 # Of a pod: digests of what it must be restarted for, of its whole template and of its certificates; and its settings.
 RUNNING, WHOLE, TRUSTED, SETTINGS = (f"trimtab.dev/{name}" for name in ("running", "template", "trusted", "settings"))
 _KUBELET_DELAY_S = 15  # from the end of a pod's grace period until a live kubelet has removed it
+_MAX_LOG_CHARACTERS = 500
+_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
 
 
 @dataclass
@@ -59,11 +65,20 @@ class Group:
 
 
 Revision = dict[str, Group]  # by component
+
+
 Running = dict[str, dict[str, Revision]]  # by the model's base name, and then by revision; "" for what has none
 
 
 def condition(seen: Native, kind: str) -> bool | None:
     return bool(seen["conditions"][kind][0]) if kind in seen["conditions"] else None
+
+
+def attempt_of(revision: Revision) -> Attempt | None:
+    try:
+        return msgspec.json.decode(revision.get(names.FRONTEND, Group()).annotation(ATTEMPT), type=Attempt)
+    except msgspec.DecodeError:
+        return None
 
 
 def is_in_use(revision: Revision) -> bool:
@@ -83,3 +98,38 @@ def gather(deployments: Iterable[Native], pods: Iterable[Native], now_s: float) 
             group = group_of(pod["labels"])
             (group.lost if now_s > pod["deadline_s"] + _KUBELET_DELAY_S else group.pods).append(pod)
     return running
+
+
+def pod_failure(status: Native) -> str | None:
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        state, name = container.get("state", {}), container["name"]
+        waiting, ended = state.get("waiting", {}), state.get("terminated")
+        if container.get("ready") or (ended and not ended["exitCode"] and not container.get("restartCount")):
+            continue
+        if waiting.get("reason") not in (None, "CrashLoopBackOff", *_ON_ITS_WAY):
+            return f"{name} cannot start: {waiting['reason']}: {waiting.get('message', '')}".rstrip(": ")
+        if ended := ended or container.get("lastState", {}).get("terminated"):
+            log = " ".join(ended.get("message", "").split())[-_MAX_LOG_CHARACTERS:]
+            return f"{name} ended with {ended.get('reason', 'Error')}, exit code {ended['exitCode']}: {log}".rstrip(
+                ": "
+            )
+    return None
+
+
+def problems_of(group: Group) -> dict[str, str]:
+    """By what they are about. Pods with one cause make one problem, so that a thousand cannot flood the events."""
+    found: dict[str, str] = {}
+    if (deployment := group.deployment) and condition(deployment, "ReplicaFailure"):
+        found[deployment["name"]] = (
+            f"{deployment['name']} cannot make pods: {deployment['conditions']['ReplicaFailure'][1]}"
+        )
+    causes = [(pod, "is lost: it outlasted its grace period, and no longer counts") for pod in group.lost]
+    for pod in group.staying():
+        if condition(pod, "PodScheduled") is False:
+            causes.append((pod, f"is pending: {pod['conditions']['PodScheduled'][1]}"))
+        elif pod["failure"]:
+            causes.append((pod, f"fails: {pod['failure']}"))
+    for pod, cause in sorted(causes, key=lambda pair: pair[0]["name"]):
+        kind = cause.split(":", 2)[:2]  # without the log, in which times and addresses differ
+        found.setdefault(f"{pod['name'].rpartition('-')[0]} {kind}", f"{pod['name']} {cause}")
+    return found

@@ -3,9 +3,8 @@
 import logging
 
 from orchestrator.backends.kubernetes.api import INVALID, TOO_MANY, Api, ApiError
-from orchestrator.backends.kubernetes.names import Release, digest
+from orchestrator.backends.kubernetes.names import Release, digest, with_metadata
 from orchestrator.backends.kubernetes.objects import DesiredState, desired_state
-from orchestrator.backends.kubernetes.parts import with_metadata
 from orchestrator.errors import InputError
 from orchestrator.spec.document import parse_document
 from orchestrator.spec.kubernetes import Native

@@ -1,4 +1,7 @@
-"""What every pod gets: resources, placement, a security context, and last the user's own patches."""
+"""Builds what every pod has in common: resources, placement on GPU nodes, and last the user's own patches.
+
+Patches merge as in `kubectl patch`. The chart's `trimtab.merge` does the same for the chart's own pods.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,13 +9,77 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.backends.kubernetes.names import Release
-from orchestrator.backends.kubernetes.patch import merged
 from orchestrator.backends.kubernetes.security import NON_ROOT_ID, confined, pod_context
-from orchestrator.spec.kubernetes import Native, Pod
+from orchestrator.spec.gpus import NODE_LABELS
+from orchestrator.spec.kubernetes import MAIN, Kubernetes, Native, Pod
 from orchestrator.spec.model import Spec
 
+# The lists whose entries merge, and by which key. Any other list is replaced.
+MERGE_KEYS = {
+    **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
+    **dict.fromkeys(("imagePullSecrets", "resourceClaims", "schedulingGates"), "name"),
+    "volumeMounts": "mountPath",
+    "volumeDevices": "devicePath",
+    "ports": "containerPort",
+    "hostAliases": "ip",
+    "topologySpreadConstraints": "topologyKey",
+}
+# An entry of these has one source, so the patch's takes the place of ours.
+ONE_SOURCE = ("env", "volumes")
+_DIRECTIVE = "$patch"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 GPU = "nvidia.com/gpu"
-MAIN = "main"
+
+
+def merged(base: Any, patch: Native) -> Native:
+    """Raises `ValueError` for a patch that has no meaning."""
+    result = dict(base) if isinstance(base, dict) and patch.get(_DIRECTIVE) != "replace" else {}
+    for key, value in patch.items():
+        if key == _DIRECTIVE and value == "replace":
+            continue
+        if str(key).startswith("$"):
+            raise ValueError(f"{key}: the only directives are `$patch: delete` and `$patch: replace`")
+        if value is None or (isinstance(value, dict) and value.get(_DIRECTIVE) == "delete"):
+            result.pop(key, None)
+        elif key in MERGE_KEYS and list in (type(value), type(result.get(key))):  # a label, too, can be called `env`
+            result[key] = _merged_list(key, result.get(key, []), value)
+        else:
+            result[key] = merged(result.get(key), value) if isinstance(value, dict) else value
+    return result
+
+
+def _merged_list(name: str, base: list[Native], patch: Any) -> list[Native]:
+    key, replace_all = MERGE_KEYS[name], {_DIRECTIVE: "replace"}
+    if not isinstance(patch, list):
+        raise ValueError(f"{name} must be a list")
+    result = [] if replace_all in patch else list(base)
+    for entry in (entry for entry in patch if entry != replace_all):
+        if not isinstance(entry, dict) or key not in entry:
+            raise ValueError(f"each entry of {name} needs the key {key}")
+        index = next((index for index, old in enumerate(result) if old.get(key) == entry[key]), len(result))
+        old = result[index] if index < len(result) else {}
+        if name in ONE_SOURCE:
+            old = {field: value for field, value in old.items() if field in entry}
+        result[index : index + 1] = [] if entry.get(_DIRECTIVE) == "delete" else [merged(old, entry)]
+    return result
+
+
+def on_nodes_with(gpu: str, pod: Pod, settings: Kubernetes) -> Pod:
+    """A pod that names a GPU's label itself is left as it is."""
+    if gpu in settings.gpu_nodes:
+        return pod.model_copy(update={"node_selector": settings.gpu_nodes[gpu] | pod.node_selector})
+    wanted = [{"key": key, "operator": "In", "values": of[gpu]} for key, of in NODE_LABELS.items() if gpu in of]
+    nodes = pod.affinity.get("nodeAffinity") or {}
+    terms = (nodes.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+    named = {*pod.node_selector, *(rule.get("key") for term in terms for rule in term.get("matchExpressions") or ())}
+    if not wanted or named & NODE_LABELS.keys():
+        return pod
+    # A node must match one term, and all that it says.
+    either = [
+        term | {"matchExpressions": [*(term.get("matchExpressions") or ()), it]} for term in terms for it in wanted
+    ]
+    affinity = pod.affinity | {"nodeAffinity": nodes | {_REQUIRED: {"nodeSelectorTerms": either}}}
+    return pod.model_copy(update={"affinity": affinity})
 
 
 @dataclass

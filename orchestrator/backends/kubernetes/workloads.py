@@ -2,25 +2,26 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from orchestrator.backends.kubernetes.deadline import ATTEMPT, as_annotations, attempt_of, next_attempt
+import msgspec
+
 from orchestrator.backends.kubernetes.in_place import pod_annotations
-from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release
+from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release, bare_object, with_metadata
 from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
-from orchestrator.backends.kubernetes.parts import bare_object, with_metadata
-from orchestrator.backends.kubernetes.problems import problems_of
-from orchestrator.backends.kubernetes.revisions import COMMITS, GPUS, RUNNING, WANTED, Revision, Running, is_in_use
-from orchestrator.backends.upgrade import (
-    STUCK,
-    ReplicaPlan,
-    RevisionState,
-    Step,
-    next_step,
-    replacing,
-    retire,
-    roll_back,
+from orchestrator.backends.kubernetes.revisions import (
+    ATTEMPT,
+    COMMITS,
+    GPUS,
+    RUNNING,
+    WANTED,
+    Revision,
+    Running,
+    attempt_of,
+    is_in_use,
+    problems_of,
 )
+from orchestrator.backends.upgrade import STUCK, Deadline, ReplicaPlan, RevisionState, plan_revisions, retire
 from orchestrator.pools import Role
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
@@ -51,42 +52,20 @@ class Workloads:
         wanted = {key.role: pool.desired for key, pool in decision.items() if key.model == name}
         minimums = {role.value: pool.min for role, pool in pools.items()}
         olds = [old for label, old in revisions.items() if label != objects.revision and _can_be_sized(old)]
-        # A model that has scaled to zero wakes for an upgrade, which must show that the new revision can serve.
-        awake = {role: max(size, 1) for role, size in wanted.items()} if olds else wanted
-        new = _state_of(newest, awake, minimums, {role.value: pool.gpus for role, pool in pools.items()})
+        new = _state_of(newest, wanted, minimums, {role.value: pool.gpus for role, pool in pools.items()})
+        if self.may_shrink:
+            new = replace(new, outdated=_outdated_workers(objects, newest, list(new.pools)))
         states = [_state_of(old, wanted, minimums) for old in olds]
-        step, attempt = next_step(new, states, spec.kubernetes.frontend.replicas, self._free_gpus), None
-        if not new.serves and any(state.frontends.desired for state in states):
-            causes = [problem for group in newest.values() for problem in problems_of(group).values()]
-            cause = "; ".join([STUCK] if step.is_stuck else causes) or "its pods did not turn ready"
-            timeout_s = spec.kubernetes.upgrade_timeout or 2 * spec.kubernetes.startup_timeout
-            attempt = next_attempt(attempt_of(newest), self.desired.digest, self.now_s, timeout_s, cause)
-            if attempt.given_up_for:
-                step = roll_back(new, states, spec.kubernetes.frontend.replicas, self._free_gpus)
-        if not olds and self.may_shrink:
-            step = self._replacing_outdated(step, objects, newest, new)
-        if step.is_stuck:
+        failure = "; ".join(problem for group in newest.values() for problem in problems_of(group).values())
+        deadline = Deadline(self.desired.digest, spec.kubernetes.time_to_serve, self.now_s, attempt_of(newest), failure)
+        plan = plan_revisions(new, states, spec.kubernetes.frontend.replicas, self._free_gpus, deadline)
+        if plan.is_stuck:
             self.problems[f"model {name}"] = f"{name}: {STUCK}"
-        self._free_gpus = step.free_gpus
-        self._add(objects.deployments, step.new, new, as_annotations(attempt))
-        for old, plan, state in zip(olds, step.old, states, strict=True):
-            self._add(self._bodies_of(old), plan if self.may_shrink else _unchanged(state), state)
-
-    def _replacing_outdated(self, step: Step, objects: ModelObjects, revision: Revision, state: RevisionState) -> Step:
-        sizes, free_gpus, is_stuck = dict(step.new.pools), step.free_gpus, False
-        for role, wanted in step.new.pools.items():
-            group, gpus = revision[role], state.gpus[role]
-            outdated = group.outdated(running := pod_annotations(objects.deployments[role])[RUNNING])
-            if not (outdated or group.replicas < (group.wanted or 0)):
-                continue
-            # Until its ReplicaSet has the new template, a successor would be outdated too.
-            seen = group.deployment
-            has_template = seen and not seen["spec"].get("paused") and pod_annotations(seen).get(RUNNING) == running
-            spare = max(free_gpus // gpus, 0) if free_gpus < math.inf else math.inf
-            size = replacing(group.counts(), wanted, state.minimums[role], len(outdated) if has_template else 0, spare)
-            sizes[role], is_stuck = wanted if size is None else size, is_stuck or size is None
-            free_gpus -= max(sizes[role] - group.replicas, 0) * gpus
-        return Step(ReplicaPlan(step.new.frontends, sizes), [], free_gpus, is_stuck)
+        self._free_gpus = plan.free_gpus
+        notes = {ATTEMPT: msgspec.json.encode(plan.attempt).decode()} if plan.attempt else {}
+        self._add(objects.deployments, plan.new, new, notes)
+        for old, old_plan, state in zip(olds, plan.old, states, strict=True):
+            self._add(self._bodies_of(old), old_plan if self.may_shrink else _unchanged(state), state)
 
     def keep(self, base: str) -> None:
         for revision in self.running[base].values():
@@ -121,6 +100,19 @@ class Workloads:
                 body["metadata"]["annotations"] = {key: text for key in kept if (text := group.annotation(key))}
                 bodies[component] = body | {"spec": seen["spec"]}
         return bodies
+
+
+def _outdated_workers(objects: ModelObjects, revision: Revision, roles: list[str]) -> dict[str, int]:
+    """Of the pools that have any, or that have made way for their successors and are not whole again."""
+    counts = {}
+    for role in roles:
+        group, running = revision[role], pod_annotations(objects.deployments[role])[RUNNING]
+        if (outdated := group.outdated(running)) or group.replicas < (group.wanted or 0):
+            # Until its ReplicaSet has the new template, a successor would be outdated too.
+            seen = group.deployment
+            has_template = seen and not seen["spec"].get("paused") and pod_annotations(seen).get(RUNNING) == running
+            counts[role] = len(outdated) if has_template else 0
+    return counts
 
 
 def _can_be_sized(revision: Revision) -> bool:

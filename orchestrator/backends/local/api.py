@@ -17,9 +17,8 @@ from orchestrator.pools import PoolKey, Serving
 from orchestrator.scaling.decision import Decision, PoolDecision
 from orchestrator.spec.model import Spec
 
-_Seen = tuple[str, dict[str, Serving], str | None, dict[str, str], dict[str, str], KeyText | None, str]
-_ARGUMENTS: dict[str, Any] = {"resize": list[tuple[PoolKey, PoolDecision]]}
-_ARGUMENTS |= dict.fromkeys(("look", "store", "remember", "recall", "locate", "announce"), dict)
+_Seen = tuple[str, dict[str, Serving], dict[str, str], dict[str, str], KeyText | None]
+_ARGUMENTS: dict[str, Any] = {"resize": list[tuple[PoolKey, PoolDecision]], "look": dict, "announce": dict}
 
 
 @asynccontextmanager
@@ -30,20 +29,13 @@ async def expose(backend: Backend, socket: Path) -> AsyncIterator[None]:
         try:
             if name == "look":
                 seen = await backend.look()
-                answer: object = (
-                    seen.spec.to_json(),
-                    seen.fleet,
-                    seen.stored,
-                    seen.problems,
-                    seen.gateways,
-                    seen.keys,
-                    seen.stored_in,
-                )
+                answer: object = (seen.spec.to_json(), seen.fleet, seen.problems, seen.gateways, seen.keys)
             elif name == "resize":
                 await backend.resize(dict(arguments))
                 answer = None
             else:
-                answer = await getattr(backend, name)(**arguments)
+                answer = None
+                await backend.announce(**arguments)
         except TrimtabError as error:
             return web.Response(status=409, text=str(error))
         return web.Response(body=msgspec.json.encode(answer))
@@ -71,28 +63,11 @@ class _Client:
         self._session, self._spec_of = session, lru_cache(1)(Spec.model_validate_json)
 
     async def look(self) -> ObservedState:
-        spec, fleet, stored, problems, gateways, keys, place = msgspec.json.decode(
-            await self._call("look", {}), type=_Seen
-        )
-        return ObservedState(
-            self._spec_of(spec), fleet, stored, problems, gateways=gateways, keys=keys, stored_in=place
-        )
+        spec, fleet, problems, gateways, keys = msgspec.json.decode(await self._call("look", {}), type=_Seen)
+        return ObservedState(self._spec_of(spec), fleet, problems, gateways=gateways, keys=keys)
 
     async def resize(self, decision: Decision) -> None:
         await self._call("resize", list(decision.items()))
-
-    async def store(self, state: str) -> None:
-        await self._call("store", {"state": state})
-
-    async def remember(self, name: str, text: str) -> None:
-        await self._call("remember", {"name": name, "text": text})
-
-    async def recall(self, name: str) -> str | None:
-        text: str | None = msgspec.json.decode(await self._call("recall", {"name": name}))
-        return text
-
-    async def locate(self, name: str) -> str:
-        return msgspec.json.decode(await self._call("locate", {"name": name}), type=str)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
         await self._call("announce", {"text": text, "is_warning": is_warning})

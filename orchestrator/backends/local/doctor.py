@@ -6,10 +6,9 @@ from pathlib import Path
 
 from orchestrator.backends.local.engine_env import GPU_CUDA_MAJOR, engine_python, given_python, is_installed
 from orchestrator.backends.local.programs import copy_worker_package, engine_environment
-from orchestrator.launch.command import WORKER_PACKAGE
+from orchestrator.shared.gpu_checks import NAMES, Finding, check_driver, finding, run_checks_in
+from orchestrator.shared.worker_api import WORKER_PACKAGE
 from orchestrator.spec.choices import EngineKind
-from orchestrator.worker.gpu.checks import NAMES, Finding, finding, run_checks_in
-from orchestrator.worker.gpu.driver import check_driver
 
 
 def examine(given: Path | None, say: Callable[[str], None]) -> list[Finding]:

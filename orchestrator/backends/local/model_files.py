@@ -8,27 +8,27 @@ import httpx
 from platformdirs import user_cache_path
 
 from orchestrator.errors import InputError
+from orchestrator.shared.source_names import MOCK_TOKENIZER, SourceError, is_alias, is_on_hub
+from orchestrator.sources.hub import has_tokenizer
+from orchestrator.sources.mock_tokenizer import write_tokenizer
+from orchestrator.sources.resolve import fetch, pin
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
-from orchestrator.worker import registry
-from orchestrator.worker.download import MOCK_TOKENIZER, download, has_tokenizer
-from orchestrator.worker.mock_tokenizer import write_tokenizer
-from orchestrator.worker.s3 import StoreError
 
 
 def versions_of(name: str, model: Model) -> dict[str, str]:
     """Of its registries' aliases. An edit of what its workers load, or of their engine, asks again."""
-    aliases = filter(registry.is_alias, model.sources())
+    aliases = filter(is_alias, model.sources())
     revision = name, tuple(model.sources()), model.engine.model_dump_json()
     try:
         return {alias: _pinned(alias, tuple(model.engine.env.items()), revision) for alias in aliases}
-    except registry.RegistryError as error:
+    except SourceError as error:
         raise InputError(f"models.{name}: {error}") from None
 
 
 @cache
 def _pinned(alias: str, env: tuple[tuple[str, str], ...], revision: object) -> str:
-    return registry.pin(alias, dict(env))
+    return pin(alias, dict(env))
 
 
 def model_folder(name: str, model: Model, say: Callable[[str], None]) -> Path:
@@ -74,9 +74,9 @@ def _of_model(name: str, place: str, source: str, model: Model, say: Callable[[s
 def _download(place: str, source: str, with_weights: bool, env: Mapping[str, str], say: Callable[[str], None]) -> Path:
     try:
         return _fetched(source, with_weights, tuple(env.items()), say)
-    except (StoreError, registry.RegistryError) as error:
-        raise InputError(f"{place}: {error}") from None
     except (OSError, ValueError, httpx.HTTPError) as error:
+        if not is_on_hub(source):
+            raise InputError(f"{place}: {error}") from None
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"{place}: {source} is not a folder, and {cause}. Check the name; a gated model needs HF_TOKEN."
@@ -86,4 +86,4 @@ def _download(place: str, source: str, with_weights: bool, env: Mapping[str, str
 @cache  # or an unrelated edit of the spec would pick up a later commit, and replace the workers
 def _fetched(source: str, with_weights: bool, env: tuple[tuple[str, str], ...], say: Callable[[str], None]) -> Path:
     say(f"Fetching {'' if with_weights else 'the tokenizer of '}{source}")
-    return Path(download(source, with_weights=with_weights, store_settings=dict(env)))
+    return fetch(source, dict(env), with_weights=with_weights)

@@ -9,11 +9,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from functools import partial
 
-from orchestrator.backends.local.child import Child, Program, State, Surroundings
+from orchestrator.backends.local.child import Child, Program, State, SupervisorContext
 from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_port
 from orchestrator.backends.probes import Probes
 from orchestrator.errors import TrimtabError
-from orchestrator.launch.ports import PORTS_PER_WORKER, WorkerPorts
+from orchestrator.launch.command import PORTS_PER_WORKER, WorkerPorts
 from orchestrator.pools import Worker, WorkerCounts
 
 _RETRY_ROOM_S = 0.5
@@ -41,7 +41,7 @@ class WorkerProcess(Child):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class WorkerTemplate:
     name: str
     needs: Needs
     has_cache: bool
@@ -50,11 +50,11 @@ class Recipe:
 
 class Pool:
     def __init__(
-        self, recipe: Recipe, host: Host, probes: Probes, surroundings: Surroundings, tasks: asyncio.TaskGroup
+        self, template: WorkerTemplate, host: Host, probes: Probes, context: SupervisorContext, tasks: asyncio.TaskGroup
     ) -> None:
-        self.recipe = recipe
+        self.template = template
         self.workers: list[WorkerProcess] = []
-        self._host, self._probes, self._surroundings, self._tasks = host, probes, surroundings, tasks
+        self._host, self._probes, self._context, self._tasks = host, probes, context, tasks
 
     def counts(self) -> WorkerCounts:
         states = Counter(worker.state for worker in self.workers)
@@ -65,7 +65,7 @@ class Pool:
             Worker(
                 worker.name,
                 worker.url,
-                f"http://{LOOPBACK}:{worker.ports.cache_stats}" if self.recipe.has_cache else None,
+                f"http://{LOOPBACK}:{worker.ports.cache_stats}" if self.template.has_cache else None,
             )
             for worker in self.workers
             if worker.state is State.READY and worker.ports
@@ -73,8 +73,8 @@ class Pool:
 
     async def resize(self, desired: int) -> None:
         for _ in range(desired - self.counts().desired):
-            name = self._surroundings.free_name(f"{self.recipe.name}-{slot}" for slot in itertools.count())
-            worker = WorkerProcess(name, self._surroundings)
+            name = self._context.free_name(f"{self.template.name}-{slot}" for slot in itertools.count())
+            worker = WorkerProcess(name, self._context)
             self.workers.append(worker)
             self._tasks.create_task(self._run(worker))
         if (surplus := self.counts().desired - desired) > 0:
@@ -91,21 +91,21 @@ class Pool:
 
     async def _run(self, worker: WorkerProcess) -> None:
         with ExitStack() as claims:
-            claims.callback(self._surroundings.changed)
+            claims.callback(self._context.changed)
             claims.callback(self.workers.remove, worker)
             if (devices := await self._wait_for_room(worker, claims)) is not None:
                 worker.ports = claim_worker_ports(claims)
-                self._surroundings.say(f"{worker.name} is starting")
-                await worker.run(self.recipe.program(worker, devices))
-                self._surroundings.say(f"{worker.name} has left")
+                self._context.say(f"{worker.name} is starting")
+                await worker.run(self.template.program(worker, devices))
+                self._context.say(f"{worker.name} has left")
 
     async def _wait_for_room(self, worker: WorkerProcess, claims: ExitStack) -> list[str] | None:
-        claim = partial(self._host.claim, self.recipe.needs, claims)
+        claim = partial(self._host.claim, self.template.needs, claims)
         if (devices := claim()) is None:
-            lacks = f"{worker.name} lacks free {'GPUs or ' if self.recipe.needs.gpus else ''}memory on this machine"
-            if not self._surroundings.serving.is_set():
+            lacks = f"{worker.name} lacks free {'GPUs or ' if self.template.needs.gpus else ''}memory on this machine"
+            if not self._context.serving.is_set():
                 raise TrimtabError(f"{lacks}; is another deployment running?")
-            self._surroundings.say(f"{lacks}, and waits")
+            self._context.say(f"{lacks}, and waits")
         while devices is None and await worker.wait_unless_leaving(_RETRY_ROOM_S):
             devices = claim()
         return devices

@@ -14,18 +14,17 @@ from pathlib import Path
 import aiohttp
 from platformdirs import user_cache_path
 
-import orchestrator.shared
-import orchestrator.worker
+import orchestrator
 from orchestrator.backends.certificates import FRONTEND, identity_in
 from orchestrator.backends.local.child import Program
 from orchestrator.backends.local.host import LOOPBACK
 from orchestrator.backends.local.setup import Options
 from orchestrator.backends.probes import Probes
-from orchestrator.launch.command import WORKER_PACKAGE, Command, Site, dynamo_environment
+from orchestrator.launch.command import Command, Site, dynamo_environment
 from orchestrator.launch.worker import UNREGISTER_GRACE_S
+from orchestrator.shared.addresses import http_url, reachable
+from orchestrator.shared.worker_api import DEPLOYMENT_TOKEN, WORKER_PACKAGE
 from orchestrator.spec.choices import EngineKind
-from orchestrator.worker.addresses import http_url, reachable
-from orchestrator.worker.cache_api import DEPLOYMENT_TOKEN
 from router.gateway import ENVOY_FLAGS, SidecarSockets, bootstrap
 
 _SOCKETS = ("supervisor", "xds", "records")
@@ -42,9 +41,12 @@ _NOT_INHERITED = (
 
 
 def copy_worker_package(scratch: Path) -> None:
-    shutil.copytree(Path(orchestrator.worker.__file__).parent, scratch / "path" / WORKER_PACKAGE)
-    shared = shutil.copytree(Path(orchestrator.shared.__file__).parent, scratch / "path" / "orchestrator" / "shared")
-    shutil.copy(orchestrator.__file__, shared.parent)
+    """With the two packages that it imports, as `docker/add-worker.sh` does for an image."""
+    ours, path = Path(orchestrator.__file__).parent, scratch / "path"
+    shutil.copytree(ours / "worker", path / WORKER_PACKAGE)
+    for name in ("shared", "sources"):
+        shutil.copytree(ours / name, path / "orchestrator" / name)
+    shutil.copy(ours / "__init__.py", path / "orchestrator")
 
 
 def engine_environment(python: Path, scratch: Path, settings: Mapping[str, str]) -> dict[str, str]:
@@ -104,10 +106,10 @@ class Programs:
         ):
             return answer.status, await answer.text()
 
-    def controller(self, options: Options, database: Path, began_s: float) -> Program:
+    def controller(self, options: Options, state_folder: Path, began_s: float) -> Program:
         control, file = options.control, self.scratch / "controller.json"
         settings = {"socket": self.socket, "records": self.records_socket, "certificates": self.scratch}
-        state = {"database": database, "began_s": began_s}
+        state = {"state_folder": state_folder, "began_s": began_s}
         gateway = {"xds": self._xds_socket, "host": options.host, "port": options.port}
         file.write_text(json.dumps({**settings, **state, **asdict(control), "gateway": gateway}, default=str))
         argv = [sys.executable, "-P", "-m", "orchestrator.control.local", str(file)]

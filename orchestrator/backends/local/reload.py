@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NoReturn
 
-from orchestrator.backends.local.revision import Blueprint
+from orchestrator.backends.local.revisions import RevisionSpec
 from orchestrator.backends.local.setup import ReadySpec, make_ready
 from orchestrator.backends.local.supervisor import Supervisor
 from orchestrator.errors import TrimtabError
@@ -54,12 +54,12 @@ async def follow_spec(file: Path, loaded: Version, load: Callable[[], CheckedSpe
 def _effects(supervisor: Supervisor, ready: ReadySpec) -> Iterator[str]:
     yield from (f"{name} is drained and removed" for name in supervisor.spec.models if name not in ready.spec.models)
     for name in ready.spec.models:
-        blueprint, running = Blueprint.of(ready, name, supervisor.programs), supervisor.models.get(name)
+        revision_spec, running = RevisionSpec.of(ready, name, supervisor.programs), supervisor.models.get(name)
         if not (running and running.newest):
             yield f"{name} is started"
-        elif (was := running.newest.blueprint).workers() != blueprint.workers():
+        elif (was := running.newest.revision_spec).identity != revision_spec.identity:
             yield f"{name} gets new workers, and the old ones serve until those do"
-        elif was.frontend() != blueprint.frontend():
+        elif was.frontend() != revision_spec.frontend():
             yield f"{name} gets a new frontend"
 
 

@@ -11,7 +11,7 @@ from platformdirs import user_state_path
 
 from orchestrator.errors import InputError, TrimtabError
 
-DATABASE, OVERRIDES = "usage.db", "pins and rollouts"
+DATABASE = "usage.db"
 
 
 def own_folder(spec: Path, engines: list[str], port: int, claims: ExitStack) -> Path:
@@ -43,34 +43,38 @@ def _lock(folder: Path, claims: ExitStack) -> bool:
     return True
 
 
-class Memory:
-    """What controllers hand on to each other, as a file for each name."""
+class FileStateStore:
+    """A file for each document."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def file(self, name: str) -> Path:
+    def locate(self, name: str) -> str:
+        return str(self._file(name))
+
+    def _file(self, name: str) -> Path:
         return self._folder / f"{_file_name(name, name)}.json"
 
-    def recall(self, name: str) -> str | None:
+    async def read(self, name: str) -> str | None:
         try:
-            return self.file(name).read_text(errors="replace")
+            return self._file(name).read_text(errors="replace")
         except FileNotFoundError:
             return None
         except OSError as error:
             raise TrimtabError(f"{error.filename}: {error.strerror}") from None
 
-    def remember(self, name: str, text: str) -> None:
-        draft = self.file(name).with_suffix(".draft")
+    async def write(self, name: str, text: str) -> None:
+        draft = self._file(name).with_suffix(".draft")
         try:
             with draft.open("w") as file:
                 print(text, end="", file=file, flush=True)
                 os.fsync(file.fileno())  # or a power cut could leave it empty
-            draft.replace(self.file(name))
+            draft.replace(self._file(name))
         except OSError as error:
-            raise TrimtabError(f"{self.file(name)}: {error.strerror}") from None
+            raise TrimtabError(f"{self._file(name)}: {error.strerror}") from None
 
-    def forget(self) -> None:
+    def clear(self) -> None:
+        """The database goes too."""
         for file in (*self._folder.glob(f"*-{'[0-9a-f]' * 8}.json"), *self._folder.glob(f"{DATABASE}*")):
             file.unlink()
 

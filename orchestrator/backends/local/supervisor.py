@@ -12,20 +12,20 @@ from dataclasses import asdict
 import aiohttp
 
 from orchestrator.backends.base import ObservedState
-from orchestrator.backends.local.child import Child, State, Surroundings
-from orchestrator.backends.local.key_file import KeyFile
+from orchestrator.backends.key_text import KeyFile
+from orchestrator.backends.local.child import Child, State, SupervisorContext
 from orchestrator.backends.local.pool import WorkerProcess
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import Reaper
-from orchestrator.backends.local.revision import Blueprint, Frontend, Machine
-from orchestrator.backends.local.revisions import Revisions
+from orchestrator.backends.local.revisions import Frontend, Machine, Revisions, RevisionSpec
 from orchestrator.backends.local.setup import ReadySpec, Setup
-from orchestrator.backends.local.state import DATABASE, OVERRIDES, Memory
+from orchestrator.backends.upgrade import Deadline
 from orchestrator.errors import TrimtabError
+from orchestrator.launch.identity import digest_of
 from orchestrator.pools import PoolKey, WorkerCounts
 from orchestrator.scaling.decision import Decision
-from orchestrator.timeline import EventRecorder
-from orchestrator.worker.addresses import http_url, reachable
+from orchestrator.scaling.timeline import EventRecorder
+from orchestrator.shared.addresses import http_url, reachable
 
 _POLL_S = 0.1
 _LAST_REPORTS_S = 300  # for a backlog that is being stored
@@ -36,22 +36,21 @@ class Supervisor:
         self.setup, self.programs, self.spec = setup, programs, setup.first.spec
         self.spec_problem: str | None = None
         self.models: dict[str, Revisions] = {}
-        surroundings = Surroundings(
+        context = SupervisorContext(
             setup.logs, reaper, setup.say, self._record_change, self._free_name, asyncio.Event()
         )
-        self._machine = Machine(setup, programs, surroundings, tasks)
-        self._controller = Child("controller", surroundings)
-        self._gateway, self._sidecar = Child("gateway", surroundings), Child("sidecar", surroundings)
+        self._machine = Machine(setup, programs, context, tasks)
+        self._controller = Child("controller", context)
+        self._gateway, self._sidecar = Child("gateway", context), Child("sidecar", context)
         self._keys = KeyFile()
         self.recorder = EventRecorder({key: pool.initial_size for key, pool in self.spec.pools()})  # monotonic clock
         self._stopping = False
-        self._memory = Memory(setup.logs)
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
         self.adopt(setup.first)
 
     def adopt(self, ready: ReadySpec) -> None:
         """The processes follow at the controller's next tick."""
-        self.spec = ready.spec
+        self.spec, self._spec_digest = ready.spec, digest_of(ready.spec.to_json(), 16)
         self._keys.follow(self.spec.gateway.keys_file)
         for name in self.models.keys() - self.spec.models.keys():
             self.models[name].newest = None
@@ -60,7 +59,7 @@ class Supervisor:
                 index = len(self.models)
                 prefix = f"{re.sub(r'[^A-Za-z0-9.-]', '_', name)}-{index}-" if len(self.spec.models) > 1 else ""
                 self.models[name] = Revisions(index, prefix, self._machine)
-            self.models[name].adopt(Blueprint.of(ready, name, self.programs))
+            self.models[name].adopt(RevisionSpec.of(ready, name, self.programs))
 
     @property
     def url(self) -> str:
@@ -83,7 +82,7 @@ class Supervisor:
     async def start(self) -> None:
         """Returns once every model answers."""
         began_s, tasks = time.monotonic(), self._machine.tasks
-        controller = self.programs.controller(self.setup.options, self.setup.logs / DATABASE, time.time())
+        controller = self.programs.controller(self.setup.options, self.setup.logs, time.time())
         await self._resize({})
         await _until(lambda: all(child.state is State.READY for child in [*self._frontends(), *self.workers()]))
         for model in self.models.values():
@@ -93,7 +92,7 @@ class Supervisor:
         tasks.create_task(self._sidecar.run(self.programs.sidecar()))
         tasks.create_task(self._gateway.run(self.programs.gateway(self.setup.envoy, self._own_url)))
         await _until(lambda: self._controller.state is self._sidecar.state is self._gateway.state is State.READY)
-        self._machine.surroundings.serving.set()
+        self._machine.context.serving.set()
 
     async def stop(self) -> None:
         """Frontends go first: the requests that they still hold need the others, and are yet to be counted."""
@@ -115,13 +114,10 @@ class Supervisor:
         found = {"spec": self.spec_problem, "keys": self._keys.problem}
         problems = {about: problem for about, problem in found.items() if problem}
         for name in fleet:
-            if problem := self.models[name].problem():
-                problems[f"upgrade of {name}"] = f"The old pools of {name} go on serving: {problem}"
+            if problem := self.models[name].problem(name):
+                problems[f"upgrade of {name}"] = problem
         gateways = {self._gateway.name: self._own_url} if self._gateway.state is State.READY else {}
-        stored, place = self._memory.recall(OVERRIDES), await self.locate(OVERRIDES)
-        return ObservedState(
-            self.spec, fleet, stored, problems, gateways=gateways, keys=self._keys.text, stored_in=place
-        )
+        return ObservedState(self.spec, fleet, problems, gateways=gateways, keys=self._keys.text)
 
     async def resize(self, decision: Decision) -> None:
         self.recorder.counted(time.monotonic(), {key: counts.ready for key, counts in self.counts().items()})
@@ -129,27 +125,16 @@ class Supervisor:
             self.recorder.decided(time.monotonic(), decision)
             await self._resize(decision)
 
-    async def store(self, state: str) -> None:
-        self._memory.remember(OVERRIDES, state)
-
-    async def remember(self, name: str, text: str) -> None:
-        self._memory.remember(name, text)
-
-    async def recall(self, name: str) -> str | None:
-        return self._memory.recall(name)
-
-    async def locate(self, name: str) -> str:
-        return str(self._memory.file(name))
-
     async def announce(self, text: str, *, is_warning: bool) -> None:
         if not self._stopping:
             self.setup.say(text)
 
     async def _resize(self, decision: Decision) -> None:
         free_gpus = (self.spec.gpu_budget or math.inf) - sum(model.gpus() for model in self.models.values())
+        deadline = Deadline(self._spec_digest, self.spec.kubernetes.time_to_serve, time.monotonic())
         for name, model in list(self.models.items()):
             wanted = {key.role: pool.desired for key, pool in decision.items() if key.model == name}
-            free_gpus = await model.resize(wanted, free_gpus)
+            free_gpus = await model.resize(wanted, free_gpus, deadline)
 
     def _frontends(self) -> list[Frontend]:
         return [one for model in self.models.values() for revision in model.all for one in revision.frontends]

@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha import reflection
 from orchestrator.backends.certificates import AUTHORITY, CONTROLLER, Certificates
 from orchestrator.control.api import control_pb2, control_pb2_grpc
 from orchestrator.errors import InputError
-from orchestrator.worker.addresses import host_port, is_loopback
+from orchestrator.shared.addresses import host_port, is_loopback
 
 _SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
 

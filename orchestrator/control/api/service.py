@@ -21,7 +21,7 @@ from orchestrator.control.api.usage import (
 )
 from orchestrator.control.loop import Controller
 from orchestrator.control.overrides import Overrides, Pin
-from orchestrator.control.rollout.shares import abort, start
+from orchestrator.control.rollouts import abort, start
 from orchestrator.control.status import status_of
 from orchestrator.control.verify.checks import findings
 from orchestrator.control.verify.evidence import gather_evidence
@@ -30,9 +30,8 @@ from orchestrator.errors import InputError, TrimtabError
 from orchestrator.gateway.feed import GatewayFeed
 from orchestrator.pools import Role, Worker
 from orchestrator.scaling.observation import Step
-from orchestrator.signals.cache_hits import cache_hit_shares
-from orchestrator.signals.worker_names import worker_names
-from orchestrator.spec.goal import goal_of
+from orchestrator.signals.goal import goal_of
+from orchestrator.signals.worker_metrics import cache_hit_shares, worker_names
 from orchestrator.spec.model import Spec
 from orchestrator.usage.queries import Queries
 from orchestrator.usage.record import Record
@@ -49,8 +48,10 @@ class ControlService:
     async def GetStatus(self, request: messages.StatusRequest, _: Any) -> messages.Status:
         status, observed = status_of(self._controller), self._controller.observed
         for name, serving in observed.fleet.items() if observed and request.with_cache_hits else ():
-            readers = [worker for role, workers in serving.workers.items() if role.prefills for worker in workers]
-            status.models[name].cache_hits.update(await cache_hit_shares(self._session, readers))
+            prefill_workers = [
+                worker for role, workers in serving.workers.items() if role.prefills for worker in workers
+            ]
+            status.models[name].cache_hits.update(await cache_hit_shares(self._session, prefill_workers))
         return status
 
     async def Pin(self, request: messages.PinRequest, context: Any) -> messages.Status:
@@ -142,7 +143,7 @@ class ControlService:
     async def GetUsage(self, request: messages.UsageRequest, context: Any) -> messages.Usage:
         if request.HasField("since_s") and not request.since_s > 0:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "--since must be more than 0 s")
-        await self._controller.bookkeeper.flush()  # for the latest GPU time
+        await self._controller.usage_collector.flush()  # for the latest GPU time
         now_s = self._controller.clock.time()
         usage = await self._read(lambda queries: usage_message(queries, request, now_s), context)
         usage.problems.extend(self._store_problems())
@@ -177,7 +178,7 @@ class ControlService:
 
     async def GetHistory(self, request: messages.HistoryRequest, context: Any) -> messages.History:
         name, variants = await self._with_variants(request.model, context)
-        await self._controller.bookkeeper.flush()  # for the latest events
+        await self._controller.usage_collector.flush()  # for the latest events
         now_s = self._controller.clock.time()
         history = await self._read(
             lambda it: history_message(it, span_of(request.start_s, request.end_s), name, variants, now_s), context
@@ -201,7 +202,7 @@ class ControlService:
         name = await _chosen(observed.spec, request.model, context)
         sample, pools = self._controller.steps[name], self._controller.observation.models[name].pools
         return messages.Timings(
-            reading=map(_step_message, sample.reading),
+            reading=map(_step_message, sample.prefill),
             decoding=map(_step_message, sample.decoding),
             reading_kv_tokens=next(pool.kv_capacity_tokens for role, pool in pools.items() if role.prefills),
             decoding_kv_tokens=next(pool.kv_capacity_tokens for role, pool in pools.items() if role.decodes),
@@ -219,7 +220,7 @@ class ControlService:
 
     async def _read(self, query: Callable[[Queries], Result], context: Any) -> Result:
         try:
-            return await self._controller.bookkeeper.read(query)
+            return await self._controller.usage_collector.read(query)
         except TrimtabError as error:
             await _refuse(error, context)
             raise
@@ -230,7 +231,7 @@ class ControlService:
         return name, {name, *observed.spec.shares().get(name, ())}
 
     def _store_problems(self) -> list[str]:
-        return list(filter(None, self._controller.bookkeeper.problems.values()))
+        return list(filter(None, self._controller.usage_collector.problems.values()))
 
 
 async def _refuse(error: TrimtabError, context: Any) -> None:

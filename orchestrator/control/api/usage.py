@@ -10,11 +10,11 @@ from msgspec.structs import asdict
 
 from orchestrator.control.api import control_pb2 as messages
 from orchestrator.errors import InputError
-from orchestrator.usage.ledger import Event
 from orchestrator.usage.queries import Queries, Span
 from orchestrator.usage.record import HASH_BYTES, Record
 from orchestrator.usage.schema import HOUR_S, KEPT_S
 from orchestrator.usage.totals import Account, Totals
+from orchestrator.usage.writes import Event
 
 PAGE_RECORDS = 1000
 _MS_PER_HOUR = 3_600_000

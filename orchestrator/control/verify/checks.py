@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from orchestrator.control.verify.answers import Answer
-from orchestrator.control.verify.evidence import CACHE, FRONTEND, Evidence
+from orchestrator.control.verify.evidence import CACHE, FRONTEND, Answer, Evidence
 from orchestrator.pools import Role
-from orchestrator.signals.cache_hits import PROMPT_TOKENS, TIER_HITS
-from orchestrator.signals.handoff import FAILED_READS, READS
+from orchestrator.shared.prometheus import samples
+from orchestrator.signals.worker_metrics import FAILED_READS, PROMPT_TOKENS, READS, TIER_HITS
 from orchestrator.spec.choices import Compression, EngineKind, RouterMode
-from orchestrator.worker.prometheus import samples
 
 _USUAL_PROMPT = 4096
 _TRANSFER_SHARE = 0.25  # of the TTFT target
@@ -31,7 +29,7 @@ class Finding(NamedTuple):
 
 
 _MOCK = Finding(Verdict.NOT_CHECKED, "mock workers cannot show this")
-_NO_SPLIT = Finding(Verdict.NOT_CHECKED, "aggregated workers hand nothing over")
+_AGGREGATED = Finding(Verdict.NOT_CHECKED, "aggregated workers hand nothing over")
 
 
 def _judged(is_fine: bool, detail: str, remedy: str) -> Finding:
@@ -44,7 +42,7 @@ def _is_mock(seen: Evidence) -> bool:
 
 def _handover(seen: Evidence) -> Finding:
     if seen.model.pools.aggregated:
-        return _NO_SPLIT
+        return _AGGREGATED
     remedy = "Look for NIXL errors in the decode workers' logs, and see that they can reach the prefill workers."
     if _is_mock(seen):
         served = (
@@ -90,7 +88,7 @@ def _concurrent_answers(seen: Evidence) -> Finding:
 
 def _leases(seen: Evidence) -> Finding:
     if not seen.differential or seen.model.pools.aggregated:
-        return _NO_SPLIT if seen.differential else _MOCK
+        return _AGGREGATED if seen.differential else _MOCK
     if (is_held := seen.differential.holds_blocks) is None:
         return Finding(Verdict.NOT_CHECKED, "prefill holds blocks, but the deployment is not idle")
     remedy = "Decode does not read them, or prefill does not hear that it has. Look for NIXL errors in both logs."
@@ -139,7 +137,7 @@ def _disk(seen: Evidence) -> Finding:
 
 def _transfer(seen: Evidence) -> Finding:
     if _is_mock(seen) or seen.model.pools.aggregated:
-        return _MOCK if _is_mock(seen) else _NO_SPLIT
+        return _MOCK if _is_mock(seen) else _AGGREGATED
     moved, took_s = (
         seen.grown(Role.DECODE, f"vllm:nixl_{name}_sum") for name in ("bytes_transferred", "xfer_time_seconds")
     )

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import aiohttp
 
 from orchestrator.control.loop import Controller
-from orchestrator.control.verify.answers import ask, question
 from orchestrator.control.verify.checks import Finding, Verdict
+from orchestrator.control.verify.evidence import ask, question
 from orchestrator.control.watches import gateways_seen
 from orchestrator.gateway.feed import GatewayFeed
 from orchestrator.gateway.health import fault_of

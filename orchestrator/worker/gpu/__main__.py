@@ -6,7 +6,9 @@ import os
 import sys
 from dataclasses import asdict
 
-from .checks import NAMES, SKIP_CHECKS, run_checks
+from orchestrator.shared.gpu_checks import NAMES
+
+from .checks import SKIP_CHECKS, run_checks
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="trimtab_worker.gpu", description=f"{SKIP_CHECKS} names checks to leave out.")

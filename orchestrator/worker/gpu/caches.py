@@ -6,9 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .toolkit import Unfit, package_folder
+from orchestrator.shared.gpu_checks import Unfit
+from orchestrator.shared.worker_api import COMPILE_CACHE
 
-COMPILE_CACHE = "TRIMTAB_COMPILE_CACHE"
+from .toolkit import package_folder
+
 # Left alone, these scatter over the home folder and /tmp, neither of which outlives a pod.
 _FOLDERS = {
     "VLLM_CACHE_ROOT": "vllm",  # torch.compile's graphs, DeepGEMM's kernels and FlashInfer's tuning

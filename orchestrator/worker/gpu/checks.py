@@ -1,40 +1,95 @@
-"""The checks that a worker passes before it fetches its model, and that `trimtab doctor` shows."""
+"""The checks that a worker passes before it fetches its model, and that `trimtab doctor` shows.
+
+Their names are private.
+"""
 
 import ctypes
-import json
+import importlib
 import os
-import subprocess
+import shutil
 import sys
+import sysconfig
+import tempfile
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import Literal
+
+from orchestrator.shared.gpu_checks import DRIVER, Finding, Unfit, check_driver, finding, run_checks_in
 
 from .caches import use_compile_cache
-from .compiler import check_compiler
-from .driver import check_driver
-from .extensions import check_extensions
-from .toolkit import DRIVER, DRIVER_STUB, Unfit, cuda_major, use_toolkit
-from .versions import check_versions
+from .toolkit import DRIVER_STUB, cuda_major, cxx, package_folder, run_compiler, use_toolkit
 
-NAMES = ("versions", "driver", "cache", "compiler", "extensions")
+TESTED = {
+    "ai-dynamo": "1.6.1",
+    "ai-dynamo-runtime": "1.6.1",
+    "vllm": "0.31.0",
+    "nixl": "1.4.1",
+    "lmcache": "0.5.7rc2",
+}
+_EXTENSIONS = {
+    "vllm": ["_C_stable_libtorch.*", "_moe_C_stable_libtorch.*", "vllm_flash_attn/_vllm_fa2_C.*"],
+    "lmcache": ["cuda_ops.*", "lmcache_native.*", "lmcache_fs.*"],
+    "nixl_cu{major}": ["_bindings.*"],
+}
+_KERNEL = "__global__ void kernel(float *x) { *x = 1; }\nvoid launch(float *x) { kernel<<<1, 1>>>(x); }\n"
 SKIP_CHECKS = "TRIMTAB_SKIP_CHECKS"
 
 
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    verdict: Literal["pass", "fail", "skipped"]
-    detail: str
+def check_versions() -> str:
+    differences = []
+    for name, tested in TESTED.items():
+        found = next((distribution.version for distribution in distributions(name=name)), "missing")
+        if found.partition("+")[0] != tested:  # an image's own build carries a mark, such as +cu130
+            differences.append(f"{name} is {found}, not {tested}")
+    if differences:
+        raise Unfit(f"{'; '.join(differences)}. Build the image or environment from this version of trimtab")
+    return ", ".join(f"{name} {version}" for name, version in TESTED.items())
 
 
-def finding(name: str, check: Callable[[], str]) -> Finding:
+def check_extensions() -> str:
     try:
-        return Finding(name, "pass", check())
-    except Unfit as cause:
-        return Finding(name, "fail", " ".join(str(cause).split()))
+        importlib.import_module("torch")  # which loads the libraries that the others are linked against
+    except (ImportError, OSError) as error:
+        raise Unfit(f"torch does not load: {error}") from None
+    packages = {name.format(major=cuda_major()): patterns for name, patterns in _EXTENSIONS.items()}
+    for name, patterns in packages.items():
+        for pattern in patterns:
+            _load(package_folder(name), f"{pattern}so")
+    return f"those of {', '.join(packages)} load"
+
+
+def _load(package: Path, pattern: str) -> None:
+    file = next(package.glob(pattern), None)
+    if not file:
+        raise Unfit(f"{package} has no {pattern}. Install its build for CUDA")
+    try:
+        ctypes.CDLL(str(file))  # resolves every symbol at once
+    except OSError as error:
+        cause = str(error).removeprefix(f"{file}: ")
+        raise Unfit(f"{package.name}'s {file.name} does not load: {cause}. Install a build for this torch") from None
+
+
+def check_compiler(home: Path) -> str:
+    chosen = os.environ.get("CC")
+    c_compiler = chosen or shutil.which("gcc") or "clang"
+    if not all(map(shutil.which, (c_compiler, cxx()))):
+        raise Unfit(f"kernels need a C and a C++ compiler, and {c_compiler} or {cxx()} is missing. Install g++")
+    if not shutil.which("ninja"):
+        raise Unfit("FlashInfer needs ninja, which is not on PATH. Install it")
+    headers = Path(sysconfig.get_path("include"))
+    if not (headers / "Python.h").exists():
+        raise Unfit(f"Triton needs Python's headers, and {headers} lacks them. Install python3-dev")
+    run_compiler(c_compiler, "-fsyntax-only", f"-I{headers}", "-xc", "-", source="#include <Python.h>\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        source, compiled, library = (Path(scratch, f"kernel.{suffix}") for suffix in ("cu", "o", "so"))
+        source.write_text(_KERNEL)
+        host = ["-ccbin", chosen] if chosen else []
+        run_compiler(home / "bin/nvcc", *host, "--compiler-options=-fPIC", "-c", source, "-o", compiled)
+        libraries = [f"-L{home}/lib64", f"-L{home}/lib64/stubs", "-lcudart", "-lcuda"]
+        run_compiler(cxx(), "-shared", compiled, *libraries, "-o", library)
+    return f"{home}/bin/nvcc builds a kernel"
 
 
 def set_up() -> Path:
@@ -70,18 +125,6 @@ def _load_driver_or_stub(home: Path) -> None:
         with suppress(OSError):
             ctypes.CDLL(str(library))
             return
-
-
-def run_checks_in(python: str | Path, environment: Mapping[str, str], package: str) -> list[Finding]:
-    """In a process of their own. `package` is what that Python calls the worker package."""
-    try:
-        run = subprocess.run([python, "-P", "-m", f"{package}.gpu", "--json"], env=environment, capture_output=True)
-    except OSError as error:
-        return [Finding("checks", "fail", f"cannot run {python}: {error.strerror}")]
-    with suppress(ValueError, IndexError, TypeError):
-        return [Finding(**fields) for fields in json.loads(run.stdout.splitlines()[-1])]
-    last_words = run.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "no message"
-    return [Finding("checks", "fail", f"they ended with status {run.returncode} in {python}: {last_words}")]
 
 
 def uses_gpus(environment: Mapping[str, str]) -> bool:

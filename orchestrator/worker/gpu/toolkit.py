@@ -12,13 +12,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-DRIVER = "libcuda.so.1"
+from orchestrator.shared.gpu_checks import DRIVER, Unfit
+
 DRIVER_STUB = "lib64/stubs/libcuda.so"
 _STUB_ERROR = 34  # CUDA_ERROR_STUB_LIBRARY
-
-
-class Unfit(Exception):
-    """Why a GPU worker cannot run here, and the fix, in one line."""
 
 
 def package_folder(name: str) -> Path:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orchestrator.shared.worker_api import EMBEDDING_URL_PREFIX
+
 from .projector import Array, Projector, read_tensors
 
-URL_PREFIX = "data:application/x-embedding;base64,"
 _LARGEST_VALUE = 6e4  # what a 16-bit float holds
 
 
@@ -24,7 +25,7 @@ class Projected:
 def project_part(url: str, projectors: Mapping[str, Projector], room: int) -> Projected:
     """Raises ValueError with a message for the client. `room` is how many embeddings the request may still have."""
     try:
-        tensors = read_tensors(base64.b64decode(url[len(URL_PREFIX) :], validate=True))
+        tensors = read_tensors(base64.b64decode(url[len(EMBEDDING_URL_PREFIX) :], validate=True))
     except binascii.Error:
         raise ValueError("its base64 is broken") from None
     if len(tensors) != 1:

@@ -12,7 +12,9 @@ from dynamo.llm.exceptions import InvalidArgument
 from dynamo.vllm import handlers
 from dynamo.vllm.multimodal_utils import request_processor as upstream
 
-from .embeddings import URL_PREFIX, project_part
+from orchestrator.shared.worker_api import EMBEDDING_URL_PREFIX
+
+from .embeddings import project_part
 from .prompt import PromptBuilder
 from .setup import Vision
 
@@ -37,7 +39,7 @@ def install(vision: Vision) -> None:
         async def prepare_input(self, request: dict[str, Any], request_id: str, context: Any, _: Any) -> Any:
             media = request.get("multi_modal_data") or {}
             urls = [item.get("Url") or "" for item in media.get("image_url", ())]
-            pictures = [index for index, url in enumerate(urls) if not url.startswith(URL_PREFIX)]
+            pictures = [index for index, url in enumerate(urls) if not url.startswith(EMBEDDING_URL_PREFIX)]
             if len(pictures) > vision.max_images:
                 raise InvalidArgument(
                     f"image {pictures[vision.max_images] + 1}: at most {vision.max_images} are allowed"
@@ -79,7 +81,7 @@ def install(vision: Vision) -> None:
             """Decode workers do this too: their cache needs the same keys, and a preempted request the tokens."""
             parts, room = [], vision.max_embeddings
             for index, url in enumerate(urls):
-                if not url.startswith(URL_PREFIX):
+                if not url.startswith(EMBEDDING_URL_PREFIX):
                     parts.append(await self._picture(urls, index))
                     continue
                 with _blaming(f"image {index + 1}, an embedding"):

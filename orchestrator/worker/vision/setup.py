@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..download import folder_of
+from orchestrator.sources.resolve import fetch
+
 from .families import Family, family_of
 from .projector import Projector
 
@@ -37,5 +38,5 @@ def vision_of(model: Path, settings: dict[str, Any]) -> Vision | None:
         arguments.append("--enable-mm-embeds")
     if sources:  # that cache is mirrored in two processes, and projected items reach only one of them
         arguments.append("--mm-processor-cache-gb=0")
-    projectors = {name: Projector(folder_of(source), family.token_width) for name, source in sources.items() if family}
+    projectors = {name: Projector(fetch(source), family.token_width) for name, source in sources.items() if family}
     return Vision(arguments, family, projectors, settings["max_images"], settings["max_embeddings"])

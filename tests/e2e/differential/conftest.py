@@ -5,14 +5,14 @@ import yaml
 
 from tests.support.adapters import make_adapter
 from tests.support.deployment import running
-from tests.support.differential import AGGREGATED, SPLIT
+from tests.support.differential import AGGREGATED, DISAGGREGATED
 from tests.support.specs import QUICK_CPU, model_section
 from tests.support.vision import make_assets
 
 _KV_BYTES_PER_TOKEN = 2048
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def up(tmp_path_factory, cpu_python):
     folder = tmp_path_factory.mktemp("differential")
     make_assets(cpu_python, "qwen", folder)
@@ -33,7 +33,7 @@ def up(tmp_path_factory, cpu_python):
         )
 
     models = {
-        SPLIT: model(SPLIT, 576, prefill={"initial": 2}, decode={"max": 1}),
+        DISAGGREGATED: model(DISAGGREGATED, 576, prefill={"initial": 2}, decode={"max": 1}),
         AGGREGATED: model(AGGREGATED, 4096, aggregated={"max": 1}),
     }
     (folder / "spec.yaml").write_text(yaml.safe_dump({"models": models}, sort_keys=False))

@@ -12,7 +12,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.completion_create_params import CompletionCreateParamsStreaming as CompletionRequest
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as ResponsesRequest
 
-from tests.support.differential import AGGREGATED, SPLIT
+from tests.support.differential import AGGREGATED, DISAGGREGATED
 
 on_the_engine = pytest.mark.cpu_engine
 pytestmark = pytest.mark.timeout(1200)
@@ -91,7 +91,7 @@ class Route:
             COMPLETION: {"prompt": "Hello", "max_tokens": 6},
             RESPONSES: {"input": "Hello", "max_output_tokens": 6},
         }.get(self.path, {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 6})
-        return httpx.post(self.url, json={"model": SPLIT, "temperature": 0} | given | fields, timeout=60)
+        return httpx.post(self.url, json={"model": DISAGGREGATED, "temperature": 0} | given | fields, timeout=60)
 
     def body(self, **fields):
         answer = self.post(**fields)
@@ -130,7 +130,7 @@ class Route:
 
 
 PROOFS = {
-    "model": lambda route: route.text(model=f"{SPLIT}-tuned") != route.text(),
+    "model": lambda route: route.text(model=f"{DISAGGREGATED}-tuned") != route.text(),
     "messages": lambda route: route.text(messages=[{"role": "user", "content": "Other"}]) != route.text(),
     "prompt": lambda route: route.text(prompt="Other") != route.text(),
     "max_tokens": lambda route: route.body(max_tokens=3)["usage"]["completion_tokens"] == 3,
@@ -246,7 +246,7 @@ def test_an_unknown_field_is_refused_by_name_and_an_empty_list_asks_for_nothing(
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_logprobs_of_characters_that_span_tokens_spell_the_answer(up, stream):
     client, text = openai.OpenAI(base_url=f"{up.url}/v1", api_key="unused"), "añ🙂龘!"
-    common = {"model": SPLIT, "temperature": 0, "max_tokens": 30, "stream": stream}
+    common = {"model": DISAGGREGATED, "temperature": 0, "max_tokens": 30, "stream": stream}
     common["extra_body"] = {"guided_choice": [text]}
 
     def logprobs_in(answer):
@@ -267,7 +267,7 @@ def test_the_logprobs_of_characters_that_span_tokens_spell_the_answer(up, stream
 
 
 @on_the_engine
-@pytest.mark.parametrize("model", [SPLIT, AGGREGATED, f"{SPLIT}-tuned"])
+@pytest.mark.parametrize("model", [DISAGGREGATED, AGGREGATED, f"{DISAGGREGATED}-tuned"])
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("fields", "cause"),

@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from orchestrator.control.api.client import ControlClient
-from orchestrator.signals.cache_hits import PROMPT_TOKENS
+from orchestrator.signals.worker_metrics import PROMPT_TOKENS
 from orchestrator.traffic.pictures import image_part, picture
 from router.kv import RouterSettings
 from tests.support.client import metric
-from tests.support.differential import AGGREGATED, SPLIT, Shape, differences, mix, shape
+from tests.support.differential import AGGREGATED, DISAGGREGATED, Shape, differences, mix, shape
 from tests.support.vision import image_host
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.timeout(1200)]
@@ -33,7 +33,7 @@ def serves(url, model):
 
 
 def only_prefill_worker(up):
-    ControlClient(up.controller).call("Pin", model=SPLIT, pools={"prefill": 1})
+    ControlClient(up.controller).call("Pin", model=DISAGGREGATED, pools={"prefill": 1})
     up.wait_for(lambda: len(up.workers("prefill", None)) == 1, 90)
     return up.workers("prefill")[0]
 
@@ -56,9 +56,9 @@ def test_a_mix_of_requests_from_several_clients_gets_the_aggregated_answers_whil
     shapes, preempted = mix(random.Random(0), rounds=3), pool_metric(up, "decode", "vllm:num_preemptions_total")
     received = pool_metric(up, "decode", PROMPT_TOKENS, source="external_kv_transfer")
     with ThreadPoolExecutor(CLIENTS) as clients:
-        asked = [clients.submit(one.ask, up.url, SPLIT) for one in shapes]
+        asked = [clients.submit(one.ask, up.url, DISAGGREGATED) for one in shapes]
         asked[len(asked) // 2].result()
-        ControlClient(up.controller).call("Pin", model=SPLIT, pools={"prefill": 1})
+        ControlClient(up.controller).call("Pin", model=DISAGGREGATED, pools={"prefill": 1})
     assert differences(up.url, shapes, [answer.result() for answer in asked]) == []
     assert pool_metric(up, "decode", "vllm:num_preemptions_total") > preempted
     assert pool_metric(up, "decode", PROMPT_TOKENS, source="external_kv_transfer") - received > 50 * len(shapes)
@@ -74,7 +74,7 @@ def test_qwen_vl_which_the_frontend_keys_by_url_answers_about_the_picture_that_i
     with image_host() as host:
         for part in (image_part(picture(seed, side=168)) for seed in (1, 2)):
             host.show(part)
-            answers = [about(host.part()).ask(up.url, model) for model in (SPLIT, AGGREGATED)]
+            answers = [about(host.part()).ask(up.url, model) for model in (DISAGGREGATED, AGGREGATED)]
             assert differences(up.url, [about(part)] * 2, answers) == []
 
 
@@ -89,7 +89,7 @@ def test_many_choices_take_one_prefill_and_one_read_and_leave_nothing_leased(up)
     wait_until_no_block_is_leased(up)
     before, computed = figures(), pool_metric(up, "decode", PROMPT_TOKENS, source="local_compute")
     sampled = shape(random.Random(1), choices=8, prompts=1, top_k=50, seed=7)
-    answer = sampled.ask(up.url, SPLIT)
+    answer = sampled.ask(up.url, DISAGGREGATED)
     wait_until_no_block_is_leased(up)
     assert [now - then for now, then in zip(figures(), before, strict=True)] == [1, 1, 0]
     assert pool_metric(up, "decode", PROMPT_TOKENS, source="local_compute") - computed <= 7 * 32  # their last blocks
@@ -100,7 +100,7 @@ def test_a_request_that_decode_refuses_gives_its_lease_back(up):
     wait_until_no_block_is_leased(up)
     one = shape(random.Random(2), prompts=1, min_tokens=10)
     served = pool_metric(up, "prefill", "vllm:request_success_total")
-    answer = httpx.post(f"{up.url}/v1/{one.path}", json=one.body | {"model": SPLIT}, timeout=60)
+    answer = httpx.post(f"{up.url}/v1/{one.path}", json=one.body | {"model": DISAGGREGATED}, timeout=60)
     assert answer.status_code == 400 and "min_tokens" in answer.json()["error"]["message"]
     assert pool_metric(up, "prefill", "vllm:request_success_total") == served + 1
     up.wait_for(lambda: pool_metric(up, "prefill", LEASED) == 0, 15)  # half a lease
@@ -113,7 +113,7 @@ def test_a_decode_worker_that_stalls_past_its_leases_reads_nobody_elses_blocks(u
     wait_until_no_block_is_leased(up)
     expired = pool_metric(up, "prefill", EXPIRED)
     with ThreadPoolExecutor(len(shapes)) as clients, stalled(up, decode):
-        asked = [clients.submit(one.ask, up.url, SPLIT) for one in shapes]  # more than prefill's blocks hold
+        asked = [clients.submit(one.ask, up.url, DISAGGREGATED) for one in shapes]  # more than prefill's blocks hold
         up.wait_for(lambda: pool_metric(up, "prefill", EXPIRED) >= expired + 3, 90)
         up.wait_for(lambda: pool_metric(up, "prefill", LEASED) > 0.5)  # by those that waited for room
     assert differences(up.url, shapes, [answer.result() for answer in asked]) == []
@@ -122,7 +122,7 @@ def test_a_decode_worker_that_stalls_past_its_leases_reads_nobody_elses_blocks(u
 
 def test_decode_workers_that_read_prompts_themselves_give_the_same_answers(up):
     """It is the router's choice, so a second frontend before the same workers saves starting others."""
-    (frontend,) = [name for name in up.processes() if name.startswith(f"{SPLIT}-") and "frontend" in name]
+    (frontend,) = [name for name in up.processes() if name.startswith(f"{DISAGGREGATED}-") and "frontend" in name]
     first, rng = psutil.Process(up.processes()[frontend]["pid"]), random.Random(4)
     shapes = [one for one in mix(rng, rounds=1) if not one.cancel_after_s]
     settings = RouterSettings(True, 32, 3, "shortest-first", 512, "busy").frontend_arguments(has_peers=False)
@@ -130,12 +130,12 @@ def test_decode_workers_that_read_prompts_themselves_give_the_same_answers(up):
     eager = '--router-conditional-disagg-config={"policy": "prefill_load", "prefill_busy_threshold": 0.0}'
     with ExitStack() as stack:
         url = up.second_frontend(first, stack, *settings, eager)
-        up.wait_for(lambda: serves(url, SPLIT) and serves(url, f"{SPLIT}-tuned"))
+        up.wait_for(lambda: serves(url, DISAGGREGATED) and serves(url, f"{DISAGGREGATED}-tuned"))
         clients = stack.enter_context(ThreadPoolExecutor(len(shapes) + 1))
         with stalled(up, only_prefill_worker(up)):
-            clients.submit(shape(rng, prompts=1).ask, url, SPLIT)
+            clients.submit(shape(rng, prompts=1).ask, url, DISAGGREGATED)
             up.wait_for(lambda: metric(url, "dynamo_frontend_stage_requests", phase="prefill", stage="dispatch"))
-            asked = [clients.submit(one.ask, url, SPLIT) for one in shapes]
+            asked = [clients.submit(one.ask, url, DISAGGREGATED) for one in shapes]
             up.wait_for(lambda: sum(answer.done() for answer in asked) >= 4, 120)
         answers = [answer.result() for answer in asked]
     assert differences(up.url, shapes, answers) == []
@@ -146,8 +146,8 @@ def test_prefill_does_not_read_the_prompts_of_clients_that_left_while_they_waite
     shapes, failed = [shape(rng, prompts=1) for _ in range(60)], up.usage("")["errors"]
     served = pool_metric(up, "prefill", "vllm:request_success_total")
     with stalled(up, prefill), ThreadPoolExecutor(len(shapes)) as clients:
-        list(clients.map(lambda one: replace(one, cancel_after_s=2).ask(up.url, SPLIT), shapes))
+        list(clients.map(lambda one: replace(one, cancel_after_s=2).ask(up.url, DISAGGREGATED), shapes))
         up.wait_for(lambda: up.usage("")["errors"] >= failed + len(shapes))
-    assert differences(up.url, shapes[:1], [shapes[0].ask(up.url, SPLIT)]) == []
+    assert differences(up.url, shapes[:1], [shapes[0].ask(up.url, DISAGGREGATED)]) == []
     wait_until_no_block_is_leased(up)
     assert pool_metric(up, "prefill", "vllm:request_success_total") - served < len(shapes) / 2

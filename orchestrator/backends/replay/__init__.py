@@ -1,1 +1,0 @@
-"""Pools in Dynamo's simulator, in virtual time."""

@@ -1,1 +1,0 @@
-"""`trimtab rollout`: traffic moves to a variant in steps."""

@@ -1,0 +1,120 @@
+"""Reads what only the workers' own Prometheus pages tell: encode load, cache hits, failed KV handoffs and their ids."""
+
+import asyncio
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import aiohttp
+
+from orchestrator.pools import Role, Serving, Worker
+from orchestrator.scaling.observation import PoolObservation, Step
+from orchestrator.shared.prometheus import RUNNING_REQUESTS, total
+from orchestrator.spec.choices import EngineKind, LocalPrefill
+from orchestrator.spec.model import Model
+
+PROMPT_TOKENS = "vllm:prompt_tokens_by_source_total"
+TIER_HITS = {"RAM": "lmcache_mp_lookup_hit_l1_tokens_total", "disk": "lmcache_mp_lookup_hit_l2_tokens_total"}
+_MAX_ASKED = 50
+READS, FAILED_READS = "vllm:nixl_bytes_transferred_count", "vllm:nixl_num_failed_transfers_total"
+_ANSWERS = "vllm:request_success_total"
+_ANSWERS_WITHOUT_KV = 3  # one or two can have outwaited their leases
+_ASKED_AT_ONCE = 8
+
+
+async def fetch(session: aiohttp.ClientSession, url: str | None) -> str:
+    """Empty if it cannot be had."""
+    if not url:
+        return ""
+    try:
+        async with session.get(f"{url}/metrics", raise_for_status=True) as response:
+            return await response.text()
+    except (aiohttp.ClientError, TimeoutError):
+        return ""
+
+
+class EncoderSignals:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+        self._finished: dict[str, float] = {}
+
+    async def added_to(self, pool: PoolObservation, workers: Sequence[Worker]) -> PoolObservation:
+        pages = await asyncio.gather(*(fetch(self._session, worker.url) for worker in workers))
+        steps, finished, before = [], {}, self._finished
+        for worker, page in zip(workers, pages, strict=True):
+            if page:
+                running = round(total(page, RUNNING_REQUESTS, dynamo_endpoint="generate"))
+                steps.append(Step(prefill_tokens=min(running, 1), queued_prefills=max(running - 1, 0)))
+                finished[worker.name] = total(
+                    page, "dynamo_component_request_duration_seconds_count", dynamo_endpoint="generate"
+                )
+        self._finished = finished
+        return replace(
+            pool, steps=steps, finished=sum(max(count - before.get(name, count), 0) for name, count in finished.items())
+        )
+
+
+async def cache_hit_shares(session: aiohttp.ClientSession, workers: Sequence[Worker]) -> dict[str, float]:
+    tokens: Counter[str] = Counter()
+
+    async def ask(worker: Worker) -> None:
+        engine, cache = await asyncio.gather(fetch(session, worker.url), fetch(session, worker.cache_url))
+        tokens["all"] += round(total(engine, PROMPT_TOKENS))
+        tokens["engine"] += round(total(engine, PROMPT_TOKENS, source="local_cache_hit"))
+        if cache:
+            # LMCache also counts a hit for what the engine holds, which is then not loaded.
+            loaded = total(engine, PROMPT_TOKENS, source="external_kv_transfer")
+            from_disk = min(total(cache, TIER_HITS["disk"]), loaded)
+            tokens.update(RAM=round(loaded - from_disk), disk=round(from_disk))
+
+    await asyncio.gather(*map(ask, workers[:_MAX_ASKED]))
+    return {tier: count / all_tokens for tier, count in tokens.items()} if (all_tokens := tokens.pop("all", 0)) else {}
+
+
+class Counts(NamedTuple):
+    reads: float = 0
+    failed_reads: float = 0
+    answers: float = 0
+
+
+class HandoffWatch:
+    def __init__(self) -> None:
+        self._at_last_read: dict[Worker, Counts] = {}
+        self._starved: set[Worker] = set()
+
+    async def problem(self, session: aiohttp.ClientSession, model: Model, serving: Serving) -> str | None:
+        workers = [] if model.engine.kind is EngineKind.MOCK else serving.workers.get(Role.DECODE, [])
+        self._at_last_read = {worker: self._at_last_read.get(worker, Counts()) for worker in workers}
+        self._starved &= set(workers)
+        asked = sorted(workers, key=lambda worker: (worker not in self._starved, random.random()))[:_ASKED_AT_ONCE]
+        pages = await asyncio.gather(*(fetch(session, worker.url) for worker in asked))
+        for worker, page in zip(asked, pages, strict=True):
+            if page:
+                self._judge(worker, Counts(*(total(page, name) for name in (READS, FAILED_READS, _ANSWERS))), model)
+        if not self._starved:
+            return None
+        return (
+            f"{min(self._starved).name} gets no KV from prefill, so each prompt is computed twice. "
+            "Look for NIXL's errors in its log, and compare the pools' images, GPUs and `args`"
+        )
+
+    def _judge(self, worker: Worker, now: Counts, model: Model) -> None:
+        then = self._at_last_read[worker]
+        if now.reads != then.reads or now.answers < then.answers:
+            self._at_last_read[worker] = now
+            self._starved.discard(worker)
+            return
+        was_meant_to_read = model.router.local_prefill is LocalPrefill.NEVER or now.failed_reads > then.failed_reads
+        if was_meant_to_read and now.answers - then.answers >= _ANSWERS_WITHOUT_KV:
+            self._starved.add(worker)
+
+
+async def worker_names(session: aiohttp.ClientSession, workers: Iterable[Worker]) -> dict[int, str]:
+    async def numbered(worker: Worker) -> tuple[int, str] | None:
+        found = re.search(r'worker_id="([0-9a-f]+)"', await fetch(session, worker.url))
+        return (int(found[1], 16), worker.name) if found else None
+
+    return dict(filter(None, await asyncio.gather(*map(numbered, workers))))

@@ -1,0 +1,1 @@
+"""Replays a trace against Dynamo's simulator, in virtual time."""
