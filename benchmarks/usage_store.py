@@ -1,7 +1,7 @@
 """How quickly the controller stores records and answers for a month: python -m benchmarks.usage_store [postgres]
 
 The controller takes batches as senders make them, on one core, from a gateway and a frontend that report the same
-requests. The server of `postgres` shares that core.
+requests. The server of `postgres` may use any core.
 """
 
 import os
@@ -63,6 +63,7 @@ def fill_a_month(database, end_s):
 
 
 def measure(database):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     rng, memory = random.Random(0), psutil.Process().memory_info
     with closing(Desk(database, top={"models": dict.fromkeys(MODELS, model())}, tokensPerMinute=10**6)) as desk:
         first_s, first_bytes = store(desk, FIRST_RECORDS, rng), memory().rss
@@ -85,7 +86,6 @@ def measure(database):
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with ExitStack() as stack:
         if "postgres" in sys.argv:
             measure(Postgres(stack.enter_context(postgres()).url()))

@@ -50,11 +50,15 @@ def pytest_collection_modifyitems(config, items):
     kept = [item for item in items if not any(map(item.get_closest_marker, left_out))]
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = kept
-    # Lanes for `-n 2`: the real engine's tests compute, the others mostly wait, and there is memory for one of each.
     for item in items:
-        is_heavy = any(map(item.get_closest_marker, ("cpu_engine", "gpu_engine", "images")))
-        is_heavy |= item.path.parent.name in ("scaling", "worker")  # these even the lanes out
-        item.add_marker(pytest.mark.xdist_group("heavy" if is_heavy else "light"))
+        item.add_marker(pytest.mark.xdist_group(lane_of(item)))
+
+
+def lane_of(item):
+    """For `-n 3`. The real engine's tests compute, and the others mostly wait. There is memory for one of each."""
+    if any(map(item.get_closest_marker, ("cpu_engine", "gpu_engine"))):
+        return "engine"
+    return "cluster" if item.get_closest_marker("cluster") else "other"
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,10 @@ def batch(
                 work.result()
 
         interruption.run(main, uvloop.run)
-    rate, left = (progress.answered - before) / (time.monotonic() - began_s), found.rows - progress.answered - progress.failed
+    rate, left = (
+        (progress.answered - before) / (time.monotonic() - began_s),
+        found.rows - progress.answered - progress.failed,
+    )
     if as_json:
         print_json(
             {
@@ -69,7 +72,9 @@ def batch(
             }
         )
     else:
-        results.print(f"{progress.answered:,} of {found.rows:,} rows are in {output} ({rate:.1f} a second)", soft_wrap=True)
+        results.print(
+            f"{progress.answered:,} of {found.rows:,} rows are in {output} ({rate:.1f} a second)", soft_wrap=True
+        )
     if left > 0:
         raise TrimtabError(f"{left:,} rows are left. Run the same command again to go on.")
     if progress.failed:

@@ -72,9 +72,11 @@ def distill(
     counts, codes = {"train": len(train), "held_out": len(tested), "dropped": dict(+dropped)}, {}
     if semantic_ids:
         catalogue = Catalogue.load(semantic_ids)
-        lessons, codes = with_codes(train, tested, catalogue), catalogue.tokens()
-        train, merge = [*train, *lessons], True
-        notes.append(f"{len(lessons):,} more teach it items' codes. New tokens need merged weights, so it gets those.")
+        about_codes, codes = with_codes(train, tested, catalogue), catalogue.tokens()
+        train, merge = [*train, *about_codes], True
+        notes.append(
+            f"{len(about_codes):,} more teach it items' codes. New tokens need merged weights, so it gets those."
+        )
     settings = {"source": student, "merge": merge, "epochs": epochs, "learning_rate": learning_rate, "rank": rank}
     settings |= {"batch_size": batch_size, "seed": seed}
     template = _text_of("--chat-template", chat_template) if chat_template else None

@@ -26,6 +26,7 @@ MODELS = ("base", "student", "teacher")
 HELD_OUT, EVALUATION, WORK = "held-out.jsonl", "evaluation.jsonl", "work"
 PARTS = ("train.jsonl", "test.jsonl")
 _SAMPLES = 10
+_DIGEST_FILE = "lesson"  # students that releases have stored have this name
 _WEIGHTS = ("adapter_config.json", "config.json")
 
 
@@ -102,14 +103,14 @@ class TrainingData:
 
 @contextmanager
 def workplace(out: Path, data: TrainingData) -> Iterator[Path]:
-    """Checkpoints in it are those of this very data."""
+    """Checkpoints in it are those of exactly this data."""
     work, digest = out / WORK, data.digest()
     try:
         work.mkdir(parents=True, exist_ok=True)
-        with (work / "data").open("a+") as mark:
+        with (work / _DIGEST_FILE).open("a+") as mark:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
             has_learned = any((out / name).exists() for name in _WEIGHTS) or any(work.glob("checkpoints/*"))
-            if has_learned and (work / "data").read_text() != digest:
+            if has_learned and (work / _DIGEST_FILE).read_text() != digest:
                 raise InputError(f"--out: {out} holds a model from other examples or settings; choose another folder")
             mark.truncate(0)
             print(digest, end="", file=mark, flush=True)

@@ -46,8 +46,8 @@ def what_was_seen(timings: Mapping[str, Any]) -> Iterator[str]:
 def _columns(timings: Mapping[str, Any], kind: str, *keys: str) -> Values:
     if len(steps := timings[kind]) < _MIN_STEPS:
         raise TrimtabError(
-            f"--profile: the controller has timed {len(steps)} {_POOLS[kind]} steps of these workers, and a profile needs "
-            f"{_MIN_STEPS}. Record for longer, or under more load."
+            f"--profile: the controller has timed {len(steps)} {_POOLS[kind]} steps of these workers, and a profile "
+            f"needs {_MIN_STEPS}. Record for longer, or under more load."
         )
     return np.array([[step[key] for step in steps] for key in (*keys, "duration_s")], float)
 

@@ -1,4 +1,4 @@
-import tomllib
+import importlib.metadata
 from pathlib import Path
 
 from tests.support.deployment import trimtab
@@ -12,6 +12,7 @@ def test_help_loads_no_slow_library():
 
 
 def test_the_version_is_the_projects_and_the_charts():
-    version = tomllib.loads(Path("pyproject.toml").read_text())["project"]["version"]
+    version = importlib.metadata.version("trimtab")
     assert trimtab("--version").stdout == f"trimtab {version}\n"
     assert f"\nversion: {version}\n" in Path("helm/trimtab/Chart.yaml").read_text()
+    assert f"trimtab-controller:{version}\n" in Path("helm/trimtab/values.yaml").read_text()

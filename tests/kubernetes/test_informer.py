@@ -10,7 +10,6 @@ import pytest
 from kubernetes import client
 
 from orchestrator.backends.kubernetes import api as api_module
-from orchestrator.backends.kubernetes import informer as informer_module
 from orchestrator.backends.kubernetes.api import Api, ApiError, Informer
 from tests.support.waiting import wait_for
 
@@ -75,7 +74,7 @@ def informer(server, monkeypatch):
         def wait(self, timeout):
             pauses.append(timeout)
 
-    monkeypatch.setattr(informer_module, "threading", type("Threads", (), vars(threading) | {"Event": Instant}))
+    monkeypatch.setattr(api_module, "threading", type("Threads", (), vars(threading) | {"Event": Instant}))
     with closing(Informer(server.api, "Pod", {}, slim)) as informer:
         informer.pauses = pauses
         server.answer(listing(5, pod("a", 5)))

@@ -10,7 +10,8 @@ import torch
 from accelerate import PartialState
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, set_seed
 
-from .chat import IGNORED, Chat, answers_of
+from .answering import answers_of
+from .chat import IGNORED, Chat
 from .events import Refusal, is_first_process, read_lines, tell
 from .progress import Checkpoints, Progress, last_checkpoint
 
