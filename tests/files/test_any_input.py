@@ -43,7 +43,7 @@ TRACES = (
     "Timestamp;Request tokens;Response tokens\n5,5;1.472;18\n45;1087;230\n",
     '{"timestamp": 0, "input_length": 600, "output_length": 5, "hash_ids": [1, 2]}\n' * 2,
 )
-STATE = json.loads(Path("tests/released/v1/controller-state.json").read_text())
+STATE = json.loads(Path("tests/released/7661e17/controller-state.json").read_text())
 
 
 @pytest.fixture(scope="module")
