@@ -1,3 +1,4 @@
+from orchestrator.report.plan import in_words
 import json
 import math
 from pathlib import Path
@@ -56,7 +57,7 @@ def test_plan_compares_four_ways_and_prints_lines_that_can_be_pasted(tmp_path):
     text, result = plan(tmp_path)
     options = {"fixed split": "best", "fixed aggregated": "aggregated", "autoscaled": "autoscaled"}
     costs = {name: result[key]["gpu_hours"] for name, key in options.items() if result[key]["holds"]}
-    assert result["winner"] == min(costs, key=costs.get) and text.lower().startswith(result["winner"])
+    assert result["winner"] == min(costs, key=costs.get) and text.lower().startswith(in_words(result["winner"]))
     assert result["autoscaled_aggregated"]["pools"].keys() == {"aggregated"} and result["cost"] is None
     splits = [trial for trial in result["trials"] if "prefill" in trial["pools"]]
     assert not any(t["holds"] for t in splits if sum(t["pools"].values()) < sum(result["best"]["pools"].values()))

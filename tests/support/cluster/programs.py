@@ -13,7 +13,7 @@ from tests.support.programs import conda_programs
 
 PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm=4.2", "etcd", "seaweedfs"]
 _IMPORTS = {
-    "controller": "orchestrator.control.in_cluster, orchestrator.cli, psycopg, kubernetes.client.api_client",
+    "controller": "orchestrator.control.in_cluster, orchestrator.cli, kubernetes.client.api_client",
     "worker": "trimtab_worker.__main__, dynamo.frontend.main, dynamo.mocker.main",
 }
 
