@@ -1,5 +1,6 @@
 """Results go to standard output and progress to standard error. Users' text is never read as markup."""
 
+import os
 import asyncio
 import json
 import signal
@@ -15,7 +16,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from orchestrator.errors import TrimtabError
 from orchestrator.report.words import clock
 
+_PIPE_COLUMNS = 200  # a pipe has no width, and at the usual 80 a table's numbers would be split over lines
+
 results = Console(markup=False, highlight=False, emoji=False)
+if not results.is_terminal:
+    results.width = int(os.environ.get("COLUMNS") or _PIPE_COLUMNS)
 progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _REFRESH_S = 0.25

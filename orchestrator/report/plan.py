@@ -76,7 +76,8 @@ def plan_verdict(plan: Plan) -> str:
     if not (plan.winner and (best := plan.winner.best)):
         return "Nothing holds within the spec's bounds and budget. Raise them, or relax the targets."
     cost = cost_in_words(asdict(best.cost)) if best.cost else f"{best.gpu_hours:.3g} GPU-hours"
-    return f"{name_of(plan.winner).capitalize()} is the cheapest that holds, at {cost}."
+    name = name_of(plan.winner)
+    return f"{name[0].upper()}{name[1:]} is the cheapest that holds, at {cost}."
 
 
 def in_words(kind: str) -> str:

@@ -115,7 +115,8 @@ def test_a_reader_gets_from_a_trace_to_an_upgraded_deployment(tmp_path):
     look_at_the_inputs(terminal)
     plan(terminal)
 
-    up, ask = commands(3)
+    copy, up, ask = commands(3)
+    terminal.run(copy)
     verb, spec, *flags = shlex.split(up.removeprefix(TRIMTAB))
     assert verb == "up"
     with running(tmp_path / spec, *flags) as deployment:
