@@ -7,6 +7,8 @@ from typing import Any
 from router import queue
 
 _SESSION_TTL_S = 600
+# Left alone, the router balances decode by its prompts, and piles long answers onto the workers that have short ones.
+_EXPECTED_ANSWER_TOKENS = 2048
 _QUEUE_LENGTHS = {"shortest-first": queue.LENGTHS, "in-order": (0,)}
 _LOCAL_POLICIES = {"short": "isl_bounding", "busy": "prefill_load", "both": "isl_or_load"}
 _LOCAL_TOKENS = 512  # uncached; reading them holds up the worker's answers for about two steps
@@ -35,8 +37,14 @@ class RouterSettings:
             "--router-session-affinity-mode=soft",
             # Frontends that do not share their view of the load all pick the same worker.
             *(["--router-replica-sync"] if has_peers and self.kv_aware else []),
+            *([f"--router-decode-active-request-weight={self.request_weight}"] if self.kv_aware else []),
             *self._conditional_disaggregation(),
         ]
+
+    @property
+    def request_weight(self) -> float:
+        """The blocks that a running request counts for on its decode worker, beyond those of its prompt."""
+        return _EXPECTED_ANSWER_TOKENS / self.block_size
 
     def _conditional_disaggregation(self) -> list[str]:
         if self.local_prefill not in _LOCAL_POLICIES:

@@ -56,7 +56,7 @@ def pytest_collection_modifyitems(config, items):
 
 def lane_of(item):
     """For `-n 3`. The real engine's tests compute, and the others mostly wait. There is memory for one of each."""
-    if any(map(item.get_closest_marker, ("cpu_engine", "gpu_engine"))):
+    if any(map(item.get_closest_marker, ("cpu_engine", "gpu_engine"))) or item.path.name == "test_gpu_install.py":
         return "engine"
     return "cluster" if item.get_closest_marker("cluster") else "other"
 

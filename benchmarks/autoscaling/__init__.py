@@ -1,1 +1,1 @@
-"""The autoscaler against its baselines, on a folder of NAME.yaml and NAME.jsonl pairs."""
+"""Judges the autoscaler on workloads that it has not seen, beside the best fixed pools and the HPA's rule."""

@@ -10,11 +10,13 @@ BUSY_TARGET, KV_TARGET = 0.7, 0.6
 
 class Hpa:
     def __init__(self, bounds):
-        self.bounds = bounds
+        self.bounds, self.changes = bounds, 0
         self.samples, self.proposals = defaultdict(list), defaultdict(deque)
 
     def __call__(self, time_s, seen):
-        return {role: self.size(time_s, role, pool) for role, pool in seen.pools.items()}
+        sizes = {role: self.size(time_s, role, pool) for role, pool in seen.pools.items()}
+        self.changes += any(size != seen.pools[role].workers.desired for role, size in sizes.items())
+        return sizes
 
     def size(self, time_s, role, pool):
         if role.decodes:

@@ -1,8 +1,8 @@
 """Results go to standard output and progress to standard error. Users' text is never read as markup."""
 
-import os
 import asyncio
 import json
+import os
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator

@@ -115,7 +115,7 @@ class Controller:
         observation = self._waker.added_to(replace(observation, time_s=self.clock.time()))
         if observed.is_leader:
             tenants.measure_rooms(observation, shares)
-            observation = tenants.with_waiting(observation, shares)
+            observation = tenants.with_outcomes(tenants.with_waiting(observation, shares))
         self.observed, self.observation = observed, observation
         self.advice = self._policy.decide(observation)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=observed.spec.advisory)
@@ -126,7 +126,7 @@ class Controller:
         kept = {name: it for name, it in self.steps.items() if name in observed.fleet}
         self.steps = {name: it for name, it in kept.items() if it.revisions == observed.fleet[name].namespaces}
         for name, seen in observation.models.items():
-            self.slis[name].add(seen, goal.targets[name], tenants.outcomes.unreached.pop(name, 0))
+            self.slis[name].add(seen)
             self.steps.setdefault(name, StepSample(observed.fleet[name].namespaces)).add(seen)
         if observed.is_leader:
             await self._backend.resize(self.decision)
@@ -144,7 +144,7 @@ class Controller:
 
     def failing_models(self) -> set[str]:
         tenants = self.usage_collector.tenants
-        return tenants.outcomes.failing(self.clock.time()) & set(tenants.spec.models if tenants.spec else ())
+        return tenants.failures.failing(self.clock.time()) & set(tenants.spec.models if tenants.spec else ())
 
     def gateway_problems(self) -> list[str]:
         """What keeps clients from being served, however well the pools look."""

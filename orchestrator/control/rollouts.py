@@ -93,7 +93,7 @@ def after_sizing(rollout: Rollout, now_s: float, *, is_ready: bool) -> Rollout:
 
 def after_watching(rollout: Rollout, now_s: float, watched_s: float, seen: Counts, targets: LatencyTargets) -> Rollout:
     """`seen` is what the variant has done in `watched_s`."""
-    ended = seen.answered + seen.failed
+    ended = max(seen.answered + seen.failed, seen.judged)
     # A variant that hangs reports no latency at all.
     overdue = max(seen.arrived * (1 - 2 * targets.ttft_s / max(watched_s, 1e-9)) - ended - _MIN_REQUESTS / 2, 0)
     if (count := ended + overdue) < _MIN_REQUESTS:
@@ -101,7 +101,7 @@ def after_watching(rollout: Rollout, now_s: float, watched_s: float, seen: Count
     is_due = watched_s >= rollout.hold_s
     checks = {
         "failed": (seen.failed / count, _MAX_ERRORS),
-        "missed a latency target": ((seen.missed + seen.failed + overdue) / count, 1 - targets.attainment),
+        "missed a latency target": ((seen.missed + overdue) / (seen.judged + overdue or 1), 1 - targets.attainment),
     }
     for what, (share, limit) in checks.items():
         chance = 0 if is_due else 3 * math.sqrt(limit / count)  # early on, it takes more than bad luck

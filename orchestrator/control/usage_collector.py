@@ -184,14 +184,16 @@ class UsageCollector:
     async def _store_batch(
         self, batch: Batch, reports: list[Record | FrontendReport | None], sender: _Sender, spec: Spec
     ) -> None:
-        def change(transaction: Transaction) -> tuple[int, Counter[str]]:
-            return transaction.add_batch(batch, reports, spec), transaction.corrections
+        def change(transaction: Transaction) -> tuple[int, Counter[str], list[Record]]:
+            return transaction.add_batch(batch, reports, spec), transaction.corrections, transaction.newly_timed
 
         try:
-            sender.stored, corrections = await self._write(change)
+            sender.stored, corrections, newly_timed = await self._write(change)
             sender.seen, sender.problem = max(sender.seen, sender.stored), None
             for client, tokens in corrections.items():
                 self.tenants.charge(client, tokens, self._clock())
+            for record in newly_timed:
+                self.tenants.judge(record, self._clock())
         except UsageStoreError as error:
             sender.problem, self._steady_since_s = str(error), self._clock()
         finally:

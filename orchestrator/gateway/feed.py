@@ -143,7 +143,7 @@ def _limits_of(client: str, settings: Gateway, clients: int) -> dict[str, object
 
 def _health(observed: ObservedState, shares: Shares, tenants: Tenants) -> Health:
     """A load balancer must not turn away from all models for one that is down, so any that answers is enough."""
-    failing = tenants.outcomes.failing(time.time())
+    failing = tenants.failures.failing(time.time())
     variants = [name for weights in shares.values() for name, share in weights.items() if share and name not in failing]
     for name in variants:
         serving = observed.fleet[name]

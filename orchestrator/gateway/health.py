@@ -1,7 +1,7 @@
 """Judges whether clients are served, from what is seen of the gateways and from how their requests end. No I/O."""
 
 import itertools
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -45,9 +45,8 @@ def fault_of(seen: Seen) -> str | None:
     return None if seen.link.is_current else "is behind: it does not take its newest configuration"
 
 
-class Outcomes:
+class RecentFailures:
     def __init__(self) -> None:
-        self.unreached = Counter[str]()  # failures that no frontend has counted, until their reader takes them
         self._latest: dict[str, deque[tuple[float, bool]]] = {}
 
     def add(self, variant: str, report: GatewayReport, now_s: float) -> None:
@@ -56,7 +55,6 @@ class Outcomes:
         if 400 <= status < 500 or report.meter.is_overloaded:
             return
         self._latest.setdefault(variant, deque(maxlen=_KEPT)).append((now_s, status >= 500))
-        self.unreached[variant] += status >= 500 and not report.meter.has_reached_a_model
 
     def failing(self, now_s: float) -> set[str]:
         """The variants for which half of the latest requests have failed, unless that has plainly ended."""

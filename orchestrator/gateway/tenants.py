@@ -7,19 +7,20 @@ from heapq import nlargest
 from statistics import fmean
 
 from orchestrator.gateway.decode_queue import Room
-from orchestrator.gateway.health import Outcomes
+from orchestrator.gateway.health import RecentFailures
 from orchestrator.gateway.limits import Budgets, Limits, Load
 from orchestrator.pools import Role
-from orchestrator.scaling.observation import ModelObservation, Observation
+from orchestrator.scaling.observation import ModelObservation, Observation, Outcomes
 from orchestrator.spec.choices import Priority
 from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.model import Spec
-from orchestrator.usage.record import Record
+from orchestrator.usage.record import CLIENT_LEFT, Record
 from orchestrator.usage.reports import GatewayReport
 from router.queue import OWN_LANES, class_of
 
 _TAKES_OVER = 2  # times a holder's tokens; with less, lanes would change hands by chance
 _GONE_AFTER_S = 5  # a gateway reports four times a second
+_NEWS_FOR_S = 120  # a request that is reported later than this says nothing of the present
 _UNLIMITED = 10**9
 
 
@@ -46,7 +47,8 @@ class Tenants:
     def __init__(self) -> None:
         self.spec: Spec | None = None
         self.budgets = Budgets(lambda client: self.spec.gateway.token_budget(client) if self.spec else None)
-        self.lanes, self.outcomes = Lanes(), Outcomes()
+        self._outcomes: dict[str, Outcomes] = {}  # by variant, since the last observation
+        self.lanes, self.failures = Lanes(), RecentFailures()
         self.abandoned: dict[str, list[str]] = {}  # by variant, the keys of requests that were left before any token
         self._tokens_by_minute: dict[int, Counter[str]] = {}
         self._loads: dict[str, tuple[float, Load]] = {}  # by gateway, with when it came
@@ -57,8 +59,42 @@ class Tenants:
         if report.key and report.client_left and not report.meter.first_ms:
             self.abandoned.setdefault(report.variant, []).append(report.key)
         if record.variant:
-            self.outcomes.add(record.variant, report, now_s)
+            self.failures.add(record.variant, report, now_s)
         self.charge(record.client, record.tokens, now_s)
+        if report.is_batch:  # its rows are meant to wait
+            return
+        if record.status == 200:
+            self._add_outcomes(record, Outcomes(answered=1), now_s)
+            self.judge(record, now_s)
+        elif record.status >= 500 and not report.meter.is_overloaded:
+            self._add_outcomes(record, Outcomes(failed=1, judged=1, missed=1), now_s)
+        elif record.status >= 500 or self._gave_up_waiting(record, report):
+            self._add_outcomes(record, Outcomes(judged=1, missed=1, late=1), now_s)
+
+    def judge(self, record: Record, now_s: float) -> None:
+        """Of an answered request. One that was not streamed has its timings only once a frontend has reported it."""
+        if record.ttft_s is not None and self.spec and (model := self.spec.models.get(record.variant)):
+            late, slow = record.ttft_s > model.targets.ttft, (record.itl_s or 0) > model.targets.itl
+            verdict = Outcomes(judged=1, missed=late or slow, late=late, slow=slow, timed=1, total_ttft_s=record.ttft_s)
+            self._add_outcomes(record, verdict, now_s)
+
+    def with_outcomes(self, observation: Observation) -> Observation:
+        """Adds how the requests fared that have ended since the last observation."""
+        ended, self._outcomes = self._outcomes, {}
+        models = {
+            name: replace(seen, outcomes=(seen.outcomes or Outcomes()).plus(ended.get(name, Outcomes())))
+            for name, seen in observation.models.items()
+        }
+        return replace(observation, models=models)
+
+    def _gave_up_waiting(self, record: Record, report: GatewayReport) -> bool:
+        model = self.spec.models.get(record.variant) if self.spec else None
+        has_no_token = record.status == CLIENT_LEFT and report.meter.is_stream and record.ttft_s is None
+        return bool(has_no_token and model and record.total_s > model.targets.ttft)
+
+    def _add_outcomes(self, record: Record, outcomes: Outcomes, now_s: float) -> None:
+        if now_s - record.end_s < _NEWS_FOR_S:
+            self._outcomes[record.variant] = self._outcomes.get(record.variant, Outcomes()).plus(outcomes)
 
     def charge(self, client: str, tokens: int, now_s: float) -> None:
         self.budgets.charge(client, tokens, now_s)

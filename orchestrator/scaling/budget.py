@@ -1,4 +1,4 @@
-"""Stabilize, second half: pinned ratios, and the GPU budget that all models share."""
+"""Fits what the models want into what they must share: ratios that an operator has pinned, and the GPU budget."""
 
 import math
 from collections.abc import Mapping
@@ -7,14 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.pools import PoolKey, WorkerCounts
-from orchestrator.scaling.decision import Decision, Reason
-from orchestrator.scaling.goal import Goal
+from orchestrator.scaling.decision import Decision, PoolDecision, Reason
+from orchestrator.scaling.goal import Bounds, Goal
 from orchestrator.scaling.size import least_harm_first
+from orchestrator.scaling.state import Values
 from orchestrator.scaling.tuning import Tuning
 
+_LEAST_LOAD, _LEAST_RATE = 0.1, 0.01  # so that idle pools still have an order among them
+_STEEPNESS = 4  # any power above one ranks a pool that is nearly full far above one that is half idle
 
-def with_ratios(wishes: Decision, goal: Goal) -> Decision:
-    decision, bounds = dict(wishes), goal.bounds
+
+def with_ratios(wanted: Decision, goal: Goal) -> Decision:
+    decision, bounds = dict(wanted), goal.bounds
     for model, ratio in goal.ratios.items():
         parts = {PoolKey(model, role): part for role, part in ratio.items()}
         multiple = max(math.ceil(decision[key].desired / part) for key, part in parts.items())
@@ -28,32 +32,58 @@ def with_ratios(wishes: Decision, goal: Goal) -> Decision:
 
 
 def within_budget(
-    wishes: Decision, workers: Mapping[PoolKey, WorkerCounts], rates: Mapping[str, float], goal: Goal, t: Tuning
+    wanted: Decision, workers: Mapping[PoolKey, WorkerCounts], rates: Mapping[str, float], goal: Goal, tuning: Tuning
 ) -> Decision:
-    """Takes workers where the fewest requests suffer per GPU. A worker holds its GPUs until it has drained."""
-    decision, bounds, budget = dict(wishes), goal.bounds, goal.gpu_budget or math.inf
-    if (surplus := sum(wish.desired * bounds[key].gpus for key, wish in wishes.items()) - budget) > 0:
-        keys, harms = list(wishes), []
-        for key, wish in wishes.items():
-            # A pool that nothing is known of keeps its workers, and no pool is emptied.
-            is_fixed = wish.reason in (Reason.NO_METRICS, Reason.RATIO)
-            floor = wish.desired if is_fixed else max(bounds[key].least, min(workers[key].desired, 1))
-            sizes, load = np.arange(wish.desired, floor, -1), max(wish.forecast.expected if wish.forecast else 0, 0.1)
-            harm = rates[key.model] / load * (load / (sizes - 0.5)) ** t.budget_steepness / bounds[key].gpus
-            harm = np.where(sizes <= workers[key].desired, t.incumbency * harm, harm)
-            harms.append(np.where((sizes == 1) | (wish.reason is Reason.SCHEDULE), np.inf, harm))
-        _, owners = least_harm_first(harms)
-        freed = np.array([bounds[key].gpus for key in keys])[owners]
-        for key, count in zip(keys, np.bincount(owners[np.cumsum(freed) - freed < surplus]), strict=False):
-            if count:
-                size, detail = wishes[key].desired - int(count), f"{wishes[key].desired} workers are wanted"
-                decision[key] = replace(wishes[key], desired=size, reason=Reason.BUDGET, detail=detail)
-    free = budget - sum((counts.desired + counts.draining) * bounds[key].gpus for key, counts in workers.items())
-    for key, wish in sorted(decision.items(), key=lambda item: bool(workers[item[0]].desired)):
+    if not goal.gpu_budget:
+        return wanted
+    cut = _cut_to_the_budget(wanted, workers, rates, goal, tuning)
+    return _as_gpus_come_free(cut, workers, goal)
+
+
+def _cut_to_the_budget(
+    wanted: Decision, workers: Mapping[PoolKey, WorkerCounts], rates: Mapping[str, float], goal: Goal, tuning: Tuning
+) -> Decision:
+    """Takes workers away where the fewest requests suffer for each GPU."""
+    surplus = sum(pool.desired * goal.bounds[key].gpus for key, pool in wanted.items()) - (goal.gpu_budget or 0)
+    if surplus <= 0:
+        return wanted
+    keys = list(wanted)
+    _, owners = least_harm_first(
+        [_harms(wanted[key], workers[key], rates[key.model], goal.bounds[key], tuning) for key in keys]
+    )
+    freed_gpus = np.array([goal.bounds[key].gpus for key in keys])[owners]
+    losses = np.bincount(owners[np.cumsum(freed_gpus) - freed_gpus < surplus])
+    decision = dict(wanted)
+    for key, lost in zip(keys, losses, strict=False):
+        if lost:
+            size, detail = wanted[key].desired - int(lost), f"{wanted[key].desired} workers are wanted"
+            decision[key] = replace(wanted[key], desired=size, reason=Reason.BUDGET, detail=detail)
+    return decision
+
+
+def _harms(wanted: PoolDecision, workers: WorkerCounts, rate: float, bounds: Bounds, tuning: Tuning) -> Values:
+    """Of losing each of a pool's workers in turn, in requests a second for each GPU."""
+    # A pool that nothing is known of keeps its workers, and no pool is emptied.
+    is_fixed = wanted.reason in (Reason.NO_METRICS, Reason.RATIO)
+    sizes = np.arange(wanted.desired, wanted.desired if is_fixed else max(bounds.least, min(workers.desired, 1)), -1)
+    load = max(wanted.forecast.expected if wanted.forecast else 0, _LEAST_LOAD)
+    # A worker serves `rate / load` requests, and is missed the more, the higher the utilization without it.
+    served_per_gpu = max(rate, _LEAST_RATE) / load / bounds.gpus
+    harms = served_per_gpu * (load / (sizes - 0.5)) ** _STEEPNESS
+    harms = np.where(sizes <= workers.desired, tuning.incumbency_ratio * harms, harms)
+    return np.where((sizes == 1) | (wanted.reason is Reason.SCHEDULE), np.inf, harms)
+
+
+def _as_gpus_come_free(wanted: Decision, workers: Mapping[PoolKey, WorkerCounts], goal: Goal) -> Decision:
+    """A worker holds its GPUs until it has drained. Empty pools are served first."""
+    decision, bounds = dict(wanted), goal.bounds
+    held = sum((counts.desired + counts.draining) * bounds[key].gpus for key, counts in workers.items())
+    free = (goal.gpu_budget or 0) - held
+    for key, pool in sorted(wanted.items(), key=lambda item: bool(workers[item[0]].desired)):
         current = workers[key].desired
-        granted = int(max(min(wish.desired - current, free / bounds[key].gpus), 0))
+        granted = max(min(pool.desired - current, free // bounds[key].gpus), 0)
         free -= granted * bounds[key].gpus
-        if current + granted < wish.desired:
+        if current + granted < pool.desired:
             detail = "it waits for GPUs to be freed"
-            decision[key] = replace(wish, desired=current + granted, reason=Reason.BUDGET, detail=detail)
+            decision[key] = replace(pool, desired=current + granted, reason=Reason.BUDGET, detail=detail)
     return decision

@@ -1,18 +1,22 @@
-"""Estimate, second half: arrivals times the worker-seconds that a request takes are a pool's load, in workers."""
+"""Estimate: how many workers the arriving requests keep busy.
+
+A pool's *load* is the arrival rate times the worker-seconds that one request takes. Those seconds are learned from the
+engines' own steps and from the lengths of recent requests, so no profiling run is needed.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.pools import Role
-from orchestrator.scaling.averages import Ewma, kept
-from orchestrator.scaling.capacity import Capacity, decoder, kv_room, learn, reads_a_prompt
 from orchestrator.scaling.goal import Bounds, LatencyTargets
-from orchestrator.scaling.observation import ModelObservation, PoolObservation, Traffic
+from orchestrator.scaling.observation import ModelObservation, PoolObservation, Step, Traffic
+from orchestrator.scaling.state import Capacity, Estimates, Ewma, kept
 from orchestrator.scaling.tuning import Tuning
+
+_VLLM_MAX_REQUESTS = 1024  # its default, for a worker that states no limit
 
 
 class Tick(NamedTuple):
@@ -24,148 +28,291 @@ class Tick(NamedTuple):
     startup_s: float
     tuning: Tuning
 
+    @property
+    def prefill(self) -> PoolObservation:
+        return self.seen.pools.get(Role.AGGREGATED) or self.seen.pools[Role.PREFILL]
 
-class Estimates(Struct, frozen=True):
-    capacity: Capacity = Capacity()
-    input_tokens: Ewma = Ewma()
-    output_tokens: Ewma = Ewma()
-    cached_share: Ewma = Ewma()
-    ttft_s: Ewma = Ewma()
-    usual_rate: Ewma = Ewma()  # requests a second, as are the next two
-    latest_rate: Ewma = Ewma()
-    answered_rate: Ewma = Ewma()  # at which the requests came that are being answered now
-    efficiency: Ewma = Ewma(1)  # of saturated prefill workers, against what their steps promise
-    itl_stretch: Ewma = Ewma(1)  # measured ITL over decode's step time
-    local_share: Ewma = Ewma()  # of prompt tokens, those that decode workers read
-    encoding: tuple[Ewma, Ewma] = (Ewma(), Ewma())  # busy encode workers, and the requests a second behind that
-    backlog: int = 0  # in the router, at the last observation
-    served_tokens: Ewma = Ewma()  # of prompts, whatever the queue. Those that come are at least as long
+    @property
+    def decode(self) -> PoolObservation:
+        return self.seen.pools.get(Role.AGGREGATED) or self.seen.pools[Role.DECODE]
 
 
 class Demand(NamedTuple):
-    load: float  # of this tick's arrivals
+    """What the traffic asks of one pool."""
+
+    load: float  # of this tick's arrivals, in workers
     worker_s: float  # for each request
-    tolerance_s: float  # a shorter peak makes nobody miss
-    lumpiness: float  # a request's part in what one worker does within the target
+    tolerance_s: float  # an overload that is shorter than this makes few requests miss
+    request_share: float  # one request's part in all that a worker can do within the target
     in_use: float  # workers that are busy now
-    waiting: int
+    waiting: int  # requests
     out_of_reach: str | None = None  # why no number of workers meets the target
-    growth: float = 0  # share of a request's KV that comes after the router has chosen its worker
+    growing_share: float = 0  # of a request's KV, what comes after the router has chosen its worker
+
+
+class _FullDecoder(NamedTuple):
+    """A decode worker whose step takes as long as the ITL target, or whose KV is full."""
+
+    kv_reads_per_s: float = math.inf  # in tokens. The KV held would be a poor measure: it piles up as steps slow down
+    requests: float = 1
+    alone_s: float = 0  # a step with one request
+    spare_share: float = 1  # of a step, what that request leaves for prompts
+    busy_workers: float = 0  # like it, to do what the pool does now
 
 
 def update(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
-    seen, startup_s, t = tick.seen, tick.startup_s, tick.tuning
-    elapsed_s, rate = traffic.duration_s, traffic.arrivals / traffic.duration_s
-    reader, writer = _pools(seen)
-
     # Short prompts leave a queue first, so those that are served meanwhile say little of those that come.
-    trust = 1 / (1 + (reader.router_backlog / (t.sorted_queue * (reader.workers.ready or 1))) ** 2)
-
-    def lengths(mean: Ewma, value: float | None, count: float, trust: float = trust) -> Ewma:
-        recently = kept(trust * elapsed_s, t.length_memory * startup_s)
-        return mean.added(value, trust * count, max(recently, kept(trust * count, t.min_requests)))
-
-    served_tokens = lengths(old.served_tokens, traffic.mean_input_tokens, traffic.measured, trust=1)
-    input_tokens = lengths(old.input_tokens, traffic.mean_input_tokens, traffic.measured)
-    slowly, keep = kept(elapsed_s, t.correction_memory * startup_s), kept(elapsed_s, startup_s)
-    steps = [s for s in writer.steps if s.decode_requests and s.duration_s and not reads_a_prompt(s)]
-    step_s = sum(s.duration_s * s.decode_requests for s in steps) / (sum(s.decode_requests for s in steps) or 1)
-    local, remote = (
-        sum(s.prefill_tokens / s.duration_s for s in pool.steps if reads_a_prompt(s) and s.duration_s)
-        for pool in (writer, reader)
-    )
-    new = Estimates(
-        learn(old.capacity, reader.steps, writer.steps, elapsed_s / startup_s, trust, t),
-        Ewma(max(input_tokens.mean, served_tokens.mean), input_tokens.weight),
-        lengths(old.output_tokens, traffic.mean_output_tokens, traffic.measured),
-        lengths(old.cached_share, traffic.cached_share, traffic.arrivals),
-        lengths(old.ttft_s, traffic.mean_ttft_s, traffic.measured),
-        old.usual_rate.followed(rate, elapsed_s, t.correction_memory * startup_s),
-        old.latest_rate.followed(rate, elapsed_s, max(t.panic_memory * startup_s, t.bins_s[0])),
-        old.answered_rate.followed(rate, elapsed_s, t.answer_lag * _answer_s(old, tick.targets.itl_s)),
-        itl_stretch=old.itl_stretch.added(
-            traffic.mean_itl_s and step_s and traffic.mean_itl_s / step_s,
-            traffic.measured * bool(reader is not writer and step_s and not local),
-            slowly,
-        ),
-        local_share=old.local_share.added(local / (local + remote or 1), local + remote, keep),
-        backlog=reader.router_backlog,
-        served_tokens=served_tokens,
-    )
-    # Time that is lost between steps shows only while the router always has a prompt to send.
-    ready = reader.workers.ready * reader.ranks
-    is_saturated = 0 < ready < min(old.backlog, new.backlog) and not (reader is writer or _waiting(writer, t) or local)
-    served = (rate + (old.backlog - new.backlog) / elapsed_s) * prompt_s(new, t) / (ready or 1)
-    counts = is_saturated and not (traffic.shares_workers or traffic.is_partial)
-    trust_s, lasting = t.efficiency_trust_s, kept(elapsed_s, t.efficiency_memory_s)
-    promised = old.efficiency.added(1, trust_s * (1 - lasting if old.efficiency.weight else 1), lasting)
-    if pool := seen.pools.get(Role.ENCODE):
-        now = sum(step.prefill_tokens for step in pool.steps), max(pool.finished, traffic.measured) / elapsed_s
-        busy, requests = (mean.followed(x, elapsed_s, startup_s) for mean, x in zip(old.encoding, now, strict=True))
-        new = replace(new, encoding=(busy, requests))
-    return replace(new, efficiency=promised.added(served, counts * elapsed_s, 1))
+    queue_depth = tick.prefill.router_backlog / (tick.tuning.sorted_queue_requests * (tick.prefill.workers.ready or 1))
+    typicality = 1 / (1 + queue_depth**2)
+    new = replace(old, capacity=_learn_capacity(old.capacity, tick, traffic.duration_s, typicality))
+    new = _learn_lengths(new, tick, traffic, typicality)
+    new = _follow_rates(new, tick, traffic)
+    return _learn_corrections(new, tick, traffic)
 
 
 def demands(known: Estimates, tick: Tick, traffic: Traffic) -> Mapping[Role, Demand]:
-    seen, targets, t = tick.seen, tick.targets, tick.tuning
-    reader, writer = _pools(seen)
-    rate, latest = traffic.arrivals / traffic.duration_s, known.latest_rate.mean
-    read_s = (alone_s := prompt_s(known, t)) / min(max(known.efficiency.mean, t.min_efficiency), 1)
-    encode_s = min(known.encoding[0].mean / (known.encoding[1].mean or math.inf), known.ttft_s.mean)
+    targets, tuning = tick.targets, tick.tuning
+    alone_s = _prefill_alone_s(known)
+    prefill_s = alone_s / min(max(known.efficiency.mean, tuning.min_correction_share), 1)
     too_slow = f"an idle worker takes {alone_s:.2g} s for the average prompt" if alone_s > targets.ttft_s else None
+    # A batch's rows queue on the workers too, and they do not count.
+    queued = tick.prefill.router_backlog
+    queued += 0 if traffic.shares_workers else sum(step.queued_prefills for step in tick.prefill.steps)
 
-    def queue(pool: PoolObservation, worker_s: float, waiting: int, out_of_reach: str | None) -> Demand:
-        allowed_s = targets.ttft_s * max(worker_s / (read_s + encode_s or 1), t.min_ttft_share)
-        tolerance_s, each_s = t.ttft_tolerance * max(allowed_s, 2 * worker_s), worker_s / pool.ranks
-        lumpiness = min(worker_s / allowed_s, 1) / pool.ranks
-        return Demand(rate * each_s, each_s, tolerance_s, lumpiness, latest * each_s, waiting, out_of_reach)
+    if Role.AGGREGATED in tick.seen.pools:
+        both = _decode_demand(known, tick, traffic, prefill_s)
+        waiting = queued + _waiting_on_full_workers(tick)
+        return {Role.AGGREGATED: both._replace(waiting=waiting, out_of_reach=both.out_of_reach or too_slow)}
 
-    one = decoder(known.capacity, writer, targets.itl_s / max(known.itl_stretch.mean / t.itl_dead_band, 1), t)
-    output, context = known.output_tokens.mean, known.capacity.context_tokens.mean
-    if traffic.shares_workers:  # the workers' steps are partly a batch's
-        context = known.input_tokens.mean + output / 2
-    answer_s, full = output * context / one.reads_per_s, _waiting(writer, t)
-    local = 1 if reader is writer else known.local_share.mean
-    worker_s = (answer_s + local * read_s / one.spare_share) / writer.ranks
-    # Answers that are longer than the last ones show in the KV that is held, minutes before they end.
-    surplus = one.busy_workers - known.answered_rate.mean * answer_s
-    is_telling = not (full or traffic.shares_workers or (surplus < 0 and reader.router_backlog > reader.workers.ready))
-    load = rate * worker_s + is_telling * t.held_kv_weight * surplus / writer.ranks
-    stalls = f"a lone request takes {one.alone_s * 1000:.0f} ms per token" if one.alone_s >= targets.itl_s else None
-    tolerance_s = min(t.itl_tolerance * _answer_s(known, targets.itl_s), tick.startup_s)
-    in_use = latest * worker_s if traffic.shares_workers else one.busy_workers / writer.ranks
-    growth = output / (known.input_tokens.mean + output or 1)
-    writing = Demand(load, worker_s, tolerance_s, 1 / one.requests / writer.ranks, in_use, 0, stalls, growth)
-    queued = reader.router_backlog + (0 if traffic.shares_workers else sum(s.queued_prefills for s in reader.steps))
-    if reader is writer:
-        return {Role.AGGREGATED: writing._replace(waiting=queued + full, out_of_reach=stalls or too_slow)}
-    reading = queue(reader, (1 - local) * read_s, queued, too_slow)
-    writing = writing._replace(tolerance_s=max(tolerance_s, t.burst_spread * reading.tolerance_s))
-    waiting = writer.router_backlog + (0 if traffic.shares_workers else full)
-    found = {Role.PREFILL: reading, Role.DECODE: writing._replace(waiting=waiting)}
-    if pool := seen.pools.get(Role.ENCODE):
-        found[Role.ENCODE] = queue(pool, encode_s, pool.backlog, None)
+    busy_encoders, encoded_per_s = (mean.mean for mean in known.encoding)
+    encode_s = min(busy_encoders / (encoded_per_s or math.inf), known.ttft_s.mean)
+
+    def before_the_first_token(pool: PoolObservation, service_s: float, waiting: int) -> Demand:
+        """Encode and prefill share the TTFT target, by the time that each takes."""
+        own_target_s = targets.ttft_s * max(service_s / (prefill_s + encode_s or 1), tuning.min_correction_share)
+        worker_s = service_s / pool.ranks
+        return Demand(
+            load=traffic.arrivals / traffic.duration_s * worker_s,
+            worker_s=worker_s,
+            tolerance_s=tuning.ttft_tolerance_targets * max(own_target_s, 2 * service_s),
+            request_share=min(service_s / own_target_s, 1) / pool.ranks,
+            in_use=known.latest_rate.mean * worker_s,
+            waiting=waiting,
+        )
+
+    local_share = known.local_share.mean
+    prefill = before_the_first_token(tick.prefill, (1 - local_share) * prefill_s, queued)
+    decode = _decode_demand(known, tick, traffic, local_share * prefill_s)
+    found = {
+        Role.PREFILL: prefill._replace(out_of_reach=too_slow),
+        # Prefill's queue spreads a burst out before it reaches decode.
+        Role.DECODE: decode._replace(tolerance_s=max(decode.tolerance_s, 2 * prefill.tolerance_s)),
+    }
+    if encode := tick.seen.pools.get(Role.ENCODE):
+        found[Role.ENCODE] = before_the_first_token(encode, encode_s, encode.backlog)
     return found
 
 
-def _pools(seen: ModelObservation) -> tuple[PoolObservation, PoolObservation]:
-    """The one that reads prompts, and the one that writes answers."""
-    whole = seen.pools.get(Role.AGGREGATED)
-    return whole or seen.pools[Role.PREFILL], whole or seen.pools[Role.DECODE]
+def _learn_capacity(old: Capacity, tick: Tick, elapsed_s: float, typicality: float) -> Capacity:
+    """Nothing fades while a pool is idle, so the first few steps after a silence do not outweigh all that is known."""
+    tuning = tick.tuning
+
+    # Steps are sampled by time, so the plain mean of their speeds is the throughput of a busy worker.
+    speeds = [
+        step.prefill_tokens / step.duration_s for step in tick.prefill.steps if step.prefill_tokens and step.duration_s
+    ]
+    prefill_speed = old.prefill_tokens_per_s
+    if speeds:
+        prefill_speed = prefill_speed.added(sum(speeds) / len(speeds), len(speeds), kept(elapsed_s, tick.startup_s))
+
+    # A step that also prefills says nothing of decode's own speed.
+    points = [
+        (s.kv_tokens, s.duration_s) for s in tick.decode.steps if s.kv_tokens and s.duration_s and not s.has_prefill
+    ]
+    moments = old.moments
+    if points:
+        sums = map(sum, zip(*((x, y, x * x, x * y) for x, y in points), strict=True))
+        keep = kept(elapsed_s, tuning.capacity_memory_s)
+        moments = tuple(m.added(total / len(points), len(points), keep) for m, total in zip(moments, sums, strict=True))
+
+    context = old.context_tokens
+    if running := sum(step.decode_requests for step in tick.decode.steps):
+        mean_tokens = sum(step.kv_tokens for step in tick.decode.steps) / running
+        keep = kept(typicality * elapsed_s, tuning.length_memory_startups * tick.startup_s)
+        context = context.added(mean_tokens or None, typicality * running, keep)
+    return Capacity(prefill_speed, moments, context)
 
 
-def prompt_s(known: Estimates, t: Tuning) -> float:
-    uncached = known.input_tokens.mean * max(1 - known.cached_share.mean, t.min_uncached_share)
+def _learn_lengths(old: Estimates, tick: Tick, traffic: Traffic, typicality: float) -> Estimates:
+    tuning = tick.tuning
+
+    def learned(mean: Ewma, value: float | None, count: float, trust: float = typicality) -> Ewma:
+        keep_by_time = kept(trust * traffic.duration_s, tuning.length_memory_startups * tick.startup_s)
+        keep_by_count = kept(trust * count, tuning.min_sample_requests)
+        return mean.added(value, trust * count, max(keep_by_time, keep_by_count))
+
+    # When arrivals stop, the answers that end last are the longest, and say nothing of those that will come.
+    arriving_share = min(old.latest_rate.mean / old.answered_rate.mean, 1) if old.answered_rate.mean else 1
+    served_tokens = learned(old.served_tokens, traffic.mean_input_tokens, traffic.measured, trust=1)
+    input_tokens = learned(old.input_tokens, traffic.mean_input_tokens, traffic.measured)
+    return replace(
+        old,
+        served_tokens=served_tokens,
+        input_tokens=input_tokens._replace(mean=max(input_tokens.mean, served_tokens.mean)),
+        output_tokens=learned(
+            old.output_tokens, traffic.mean_output_tokens, traffic.measured, typicality * arriving_share
+        ),
+        cached_share=learned(old.cached_share, traffic.cached_share, traffic.arrivals),
+        ttft_s=learned(old.ttft_s, traffic.mean_ttft_s, traffic.measured),
+    )
+
+
+def _follow_rates(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
+    elapsed_s, rate = traffic.duration_s, traffic.arrivals / traffic.duration_s
+    mean_age_s = _answer_s(old, tick.targets) / 2  # of the requests that are being answered
+    new = replace(
+        old,
+        usual_rate=old.usual_rate.followed(rate, elapsed_s, tick.tuning.capacity_memory_s),
+        latest_rate=old.latest_rate.followed(rate, elapsed_s, tick.tuning.shortest_window_s / 2),
+        answered_rate=old.answered_rate.followed(_served_per_s(old, tick, traffic), elapsed_s, mean_age_s),
+    )
+    if not (encode := tick.seen.pools.get(Role.ENCODE)):
+        return new
+    busy = old.encoding[0].followed(sum(step.prefill_tokens for step in encode.steps), elapsed_s, tick.startup_s)
+    finished = old.encoding[1].followed(max(encode.finished, traffic.measured) / elapsed_s, elapsed_s, tick.startup_s)
+    return replace(new, encoding=(busy, finished))
+
+
+def _learn_corrections(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
+    """Of how far the pools fall short of what their steps promise."""
+    prefill, decode, tuning, elapsed_s = tick.prefill, tick.decode, tick.tuning, traffic.duration_s
+    keep = kept(elapsed_s, tuning.capacity_memory_s)
+
+    local_speed, remote_speed = _prefill_speed(decode.steps), _prefill_speed(prefill.steps)
+    all_speed = local_speed + remote_speed
+    local_share = old.local_share.added(local_speed / (all_speed or 1), all_speed, kept(elapsed_s, tick.startup_s))
+    pools_are_apart = prefill is not decode and not local_speed
+
+    decoding = [step for step in decode.steps if step.decode_requests and step.duration_s and not step.has_prefill]
+    stretch = None
+    if pools_are_apart and decoding and traffic.mean_itl_s:
+        step_s = sum(s.duration_s * s.decode_requests for s in decoding) / sum(s.decode_requests for s in decoding)
+        stretch = traffic.mean_itl_s / step_s
+    # Steps shorten at once when the load falls, while the answers that end were still written at the old pace.
+    is_steady = old.latest_rate.mean > old.answered_rate.mean / 2
+    itl_stretch = old.itl_stretch.added(stretch, traffic.measured, keep) if stretch and is_steady else old.itl_stretch
+
+    # Time that is lost between steps shows only while the router always has a prompt to send.
+    ready = prefill.workers.ready * prefill.ranks
+    is_saturated = 0 < ready < min(old.backlog, prefill.router_backlog) and not _waiting_on_full_workers(tick)
+    is_telling = is_saturated and pools_are_apart and not (traffic.shares_workers or traffic.is_partial)
+    # Without saturation, the efficiency drifts back to what the steps promise. A short spell does not outweigh that.
+    promise_weight = tuning.shortest_window_s * (1 - keep if old.efficiency.weight else 1)
+    efficiency = old.efficiency.added(1, promise_weight, keep)
+    if is_telling:
+        efficiency = efficiency.added(_served_per_s(old, tick, traffic) * _prefill_alone_s(old) / ready, elapsed_s, 1)
+    return replace(
+        old, local_share=local_share, itl_stretch=itl_stretch, efficiency=efficiency, backlog=prefill.router_backlog
+    )
+
+
+def _decode_demand(known: Estimates, tick: Tick, traffic: Traffic, local_prefill_s: float) -> Demand:
+    pool, targets, tuning = tick.decode, tick.targets, tick.tuning
+    step_target_s = targets.itl_s / max(known.itl_stretch.mean / tuning.itl_dead_band_ratio, 1)
+    full = _full_decoder(known.capacity, pool, step_target_s, tuning)
+
+    # Each of an answer's tokens takes a step that reads all of that request's KV.
+    output_tokens, context_tokens = known.output_tokens.mean, known.capacity.context_tokens.mean
+    if traffic.shares_workers:  # the workers' steps are partly a batch's
+        context_tokens = known.input_tokens.mean + output_tokens / 2
+    answer_s = output_tokens * context_tokens / full.kv_reads_per_s
+    worker_s = (answer_s + local_prefill_s / full.spare_share) / pool.ranks
+    load = traffic.arrivals / traffic.duration_s * worker_s
+
+    # Answers that are longer than the last ones show in the KV that is held, minutes before they end.
+    unexplained = full.busy_workers - known.answered_rate.mean * answer_s
+    waiting = 0 if traffic.shares_workers else _waiting_on_full_workers(tick)
+    if not (waiting or traffic.shares_workers):
+        load += tuning.held_kv_share * unexplained / pool.ranks
+
+    too_slow = f"a lone request takes {full.alone_s * 1000:.0f} ms per token" if full.alone_s >= targets.itl_s else None
+    return Demand(
+        load=load,
+        worker_s=worker_s,
+        tolerance_s=min(tuning.itl_tolerance_answers * _answer_s(known, targets), tick.startup_s),
+        request_share=1 / full.requests / pool.ranks,
+        in_use=known.latest_rate.mean * worker_s if traffic.shares_workers else full.busy_workers / pool.ranks,
+        waiting=pool.router_backlog + waiting,
+        out_of_reach=too_slow,
+        growing_share=output_tokens / (known.input_tokens.mean + output_tokens or 1),
+    )
+
+
+def _full_decoder(capacity: Capacity, pool: PoolObservation, step_target_s: float, tuning: Tuning) -> _FullDecoder:
+    if not (capacity.moments[0].mean and (context_tokens := capacity.context_tokens.mean)):
+        return _FullDecoder()
+    empty_s, per_token_s = _step_line(capacity, pool.kv_capacity_tokens, tuning)
+
+    def reads_per_s(kv_tokens: float) -> float:
+        return kv_tokens / (empty_s + per_token_s * kv_tokens)
+
+    alone_s = empty_s + per_token_s * context_tokens
+    step_s = step_target_s if alone_s < step_target_s else tuning.unreachable_step_ratio * alone_s
+    within_the_target = (step_s - empty_s) / per_token_s if per_token_s else math.inf
+    within_its_slots = (pool.most_requests or _VLLM_MAX_REQUESTS) * context_tokens
+    held_tokens = max(min(within_the_target, within_its_slots, _usable_kv_tokens(pool, tuning)), context_tokens)
+    return _FullDecoder(
+        kv_reads_per_s=reads_per_s(held_tokens),
+        requests=held_tokens / context_tokens,
+        alone_s=alone_s,
+        spare_share=max(1 - alone_s / step_s, tuning.min_correction_share),
+        busy_workers=sum(reads_per_s(step.kv_tokens) for step in pool.steps) / reads_per_s(held_tokens),
+    )
+
+
+def _step_line(capacity: Capacity, kv_capacity_tokens: int | None, tuning: Tuning) -> tuple[float, float]:
+    """A decode step's seconds with no KV, and for each KV token: a ridge regression over the recent steps."""
+    kv_tokens, step_s, squares, products = (moment.mean for moment in capacity.moments)
+    # A step reads the weights and the KV. Until steps show otherwise, the weights equal half of a full KV cache.
+    weights_in_tokens = kv_capacity_tokens / 2 if kv_capacity_tokens else 2 * kv_tokens
+    prior_slope = step_s / (weights_in_tokens + kv_tokens)
+    prior_weight = (tuning.step_prior_share * (kv_tokens + weights_in_tokens)) ** 2
+    covariance, variance = products - kv_tokens * step_s, squares - kv_tokens**2
+    slope = (covariance + prior_weight * prior_slope) / (variance + prior_weight)
+    # Every step reads the weights too, so some of it is always fixed.
+    slope = min(max(slope, 0), (1 - tuning.step_prior_share) * step_s / kv_tokens)
+    return step_s - slope * kv_tokens, slope
+
+
+def _prefill_alone_s(known: Estimates) -> float:
+    """What an idle worker takes for the average prompt."""
+    uncached_tokens = known.input_tokens.mean * (1 - known.cached_share.mean) + 1
+    by_speed_s = uncached_tokens / (known.capacity.prefill_tokens_per_s.mean or math.inf)
     # After a few tiny steps the speed looks far too low, but no prompt took longer than its TTFT.
-    return min(uncached / (known.capacity.prefill_tokens_per_s.mean or math.inf), known.ttft_s.mean or math.inf)
+    return min(by_speed_s, known.ttft_s.mean or math.inf)
 
 
-def _answer_s(known: Estimates, itl_s: float) -> float:
-    return max(known.output_tokens.mean * itl_s, 1)
+def _served_per_s(old: Estimates, tick: Tick, traffic: Traffic) -> float:
+    """The requests that have left the router's queue, or never stood in it."""
+    return max(traffic.arrivals + old.backlog - tick.prefill.router_backlog, 0) / traffic.duration_s
 
 
-def _waiting(pool: PoolObservation, t: Tuning) -> int:
+def _prefill_speed(steps: Sequence[Step]) -> float:
+    return sum(step.prefill_tokens / step.duration_s for step in steps if step.has_prefill and step.duration_s)
+
+
+def _answer_s(known: Estimates, targets: LatencyTargets) -> float:
+    return max(known.output_tokens.mean * targets.itl_s, 1)
+
+
+def _usable_kv_tokens(pool: PoolObservation, tuning: Tuning) -> float:
+    return tuning.usable_kv_share * (pool.kv_capacity_tokens or math.inf)
+
+
+def _waiting_on_full_workers(tick: Tick) -> int:
     """vLLM also calls a request queued while its KV is on the way, so only those on a full worker count."""
-    room, slots = kv_room(pool, t), pool.most_requests or math.inf
-    full = (s for s in pool.steps if s.kv_tokens + s.queued_kv_tokens > room or s.decode_requests >= slots)
-    return sum(step.queued_decodes for step in full)
+    room, slots = _usable_kv_tokens(tick.decode, tick.tuning), tick.decode.most_requests or math.inf
+    queuing = (step for step in tick.decode.steps if step.queued_decodes)
+    return sum(
+        s.queued_decodes for s in queuing if s.kv_tokens + s.queued_kv_tokens > room or s.decode_requests >= slots
+    )

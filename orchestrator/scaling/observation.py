@@ -1,5 +1,6 @@
 """All that the policy can know. Live deployments and replay fill in the same values."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,11 @@ class Step(NamedTuple):
     queued_prefills: int = 0
     queued_decodes: int = 0
     queued_kv_tokens: int = 0  # what the queued decodes will hold
+
+    @property
+    def has_prefill(self) -> bool:
+        """After a handoff, vLLM computes a prompt's last token again, which does not count."""
+        return self.prefill_tokens > 1
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,24 @@ class Traffic:
     cached_share: float | None = None  # of prompt tokens
     mean_ttft_s: float | None = None
     mean_itl_s: float | None = None
-    ttft_miss_share: float | None = None  # of requests; for display, since a replay cannot know it
-    itl_miss_share: float | None = None  # of tokens; likewise
-    failed: float = 0  # through no fault of the client; live only
     shares_workers: bool = False  # with a batch, which is in the workers' steps but in none of these figures
     is_partial: bool = False  # some frontends are left out
+
+
+class Outcomes(NamedTuple):
+    """How the requests that ended since the last observation fared, each judged by itself, as its client saw it."""
+
+    answered: float = 0
+    failed: float = 0  # through no fault of the client, and not for overload
+    judged: float = 0  # the failed ones, those that were refused for overload, and the answered ones that were timed
+    missed: float = 0  # of the judged ones; so are the next two
+    late: float = 0  # they missed the TTFT target, or were refused for overload
+    slow: float = 0  # they missed the ITL target
+    timed: float = 0  # behind the next
+    total_ttft_s: float = 0
+
+    def plus(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(*map(operator.add, self, other))
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,7 @@ class ModelObservation:
     pools: Mapping[Role, PoolObservation]
     traffic: Traffic | None  # None when the scrape failed, which is not the same as no traffic
     held: int = 0  # requests that the gateway holds or has just let in, while the model is idle
+    outcomes: Outcomes | None = None  # None if only the means of `traffic` are known
 
     @property
     def trusted_traffic(self) -> Traffic | None:

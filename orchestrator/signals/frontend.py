@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import aiohttp
 
 from orchestrator.pools import Role
-from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import Traffic
 from orchestrator.shared.prometheus import samples
 
@@ -21,9 +20,7 @@ _INPUT = "input_sequence_tokens"
 _OUTPUT = "output_sequence_tokens"
 _CACHED = "cached_tokens"
 _BACKLOG = "router_queue_pending_requests"
-_ENDED = "requests_total"
-_CLIENTS_FAULT = ("validation", "cancelled", "not_implemented")
-_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _ENDED, _TTFT, _ITL, _INPUT, _OUTPUT, _CACHED, _BACKLOG))
+_WANTED = tuple(_PREFIX + name for name in (_ARRIVALS, _TTFT, _ITL, _INPUT, _OUTPUT, _CACHED, _BACKLOG))
 
 
 @dataclass(frozen=True)
@@ -33,11 +30,10 @@ class Scrape:
     time_s: float = 0
 
 
-def parse_scrape(text: str, models: Collection[str], targets: LatencyTargets) -> Scrape:
+def parse_scrape(text: str, models: Collection[str]) -> Scrape:
     """A series that is absent counts as zero: most appear only after the first request."""
     counters: dict[str, float] = {}
     backlog: Counter[Role] = Counter()
-    buckets: dict[str, dict[float, float]] = {_TTFT: {}, _ITL: {}}
     for sample in samples(text, *_WANTED):
         name = sample.name.removeprefix(_PREFIX)
         if sample.labels.get("model") not in models:
@@ -46,17 +42,8 @@ def parse_scrape(text: str, models: Collection[str], targets: LatencyTargets) ->
             raise ValueError(f"{sample.name} is {sample.value}")
         if name == _BACKLOG:
             backlog[Role.PREFILL if sample.labels.get("worker_type") == "prefill" else Role.DECODE] += int(sample.value)
-        elif name == _ENDED and (sample.labels["status"] != "error" or sample.labels["error_type"] in _CLIENTS_FAULT):
-            continue
         elif not name.endswith("_bucket"):
             counters[name] = counters.get(name, 0) + sample.value
-        elif (histogram := name.removesuffix("_bucket")) in buckets:
-            edge = float(sample.labels["le"])
-            buckets[histogram][edge] = buckets[histogram].get(edge, 0) + sample.value
-    for histogram, target_s in ((_TTFT, targets.ttft_s), (_ITL, targets.itl_s)):
-        if edges := buckets[histogram]:
-            # Dynamo rounds edges to two digits, so the one meant for the target can lie a little off.
-            counters[f"{histogram}_met"] = edges[min((abs(edge - target_s), edge) for edge in edges)[1]]
     backlog[Role.AGGREGATED] = backlog[Role.DECODE]
     return Scrape(counters, backlog)
 
@@ -73,17 +60,13 @@ def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -
         for name, count in after.counters.items():
             grown[name] = grown.get(name, 0) + part * (count - before.counters.get(name, 0))
 
-    def per_sample(histogram: str, total: str = "sum") -> float | None:
+    def per_sample(histogram: str) -> float | None:
         count = grown.get(f"{histogram}_count")
-        return grown.get(f"{histogram}_{total}", 0) / count if count else None
+        return grown.get(f"{histogram}_sum", 0) / count if count else None
 
     def cached_share() -> float | None:
         cached, prompt = per_sample(_CACHED), per_sample(_INPUT)
         return min(cached / prompt, 1) if cached is not None and prompt else None
-
-    def miss_share(histogram: str) -> float | None:
-        met = per_sample(histogram, "met")
-        return None if met is None else max(0.0, 1 - met)
 
     return Traffic(
         duration_s=duration_s,
@@ -94,9 +77,6 @@ def traffic_between(pairs: Sequence[tuple[Scrape, Scrape]], duration_s: float) -
         cached_share=cached_share(),
         mean_ttft_s=per_sample(_TTFT),
         mean_itl_s=per_sample(_ITL),
-        ttft_miss_share=miss_share(_TTFT),
-        itl_miss_share=miss_share(_ITL),
-        failed=grown.get(_ENDED, 0),
         is_partial=len(sound) < len(pairs),
     )
 
@@ -107,12 +87,12 @@ class FrontendSignals:
         self._last: dict[str, Scrape] = {}
 
     async def read(
-        self, urls: Sequence[str], models: Collection[str], targets: LatencyTargets, now_s: float
+        self, urls: Sequence[str], models: Collection[str], now_s: float
     ) -> tuple[Traffic | None, Counter[Role]]:
         async def scrape(url: str) -> Scrape | None:
             try:
                 async with self._session.get(f"{url}/metrics", raise_for_status=True) as response:
-                    return replace(parse_scrape(await response.text(), models, targets), time_s=now_s)
+                    return replace(parse_scrape(await response.text(), models), time_s=now_s)
             except (aiohttp.ClientError, TimeoutError, ValueError):
                 return None
 

@@ -11,7 +11,6 @@ from orchestrator.pools import Role, Serving
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation
 from orchestrator.shared.prometheus import total
 from orchestrator.signals.frontend import FrontendSignals
-from orchestrator.signals.goal import targets_of
 from orchestrator.signals.worker_metrics import EncoderSignals, fetch
 from orchestrator.signals.workers import HybridCapacity, WorkerSignals, as_paid_for
 from orchestrator.spec.model import Model, Spec
@@ -50,9 +49,9 @@ class LiveSignals:
             self._workers[path] = await WorkerSignals.subscribe(self._runtime.endpoint(path))
 
     async def _observe(self, name: str, serving: Serving, model: Model, now_s: float) -> ModelObservation:
-        targets, counts_batch = targets_of(model), bool(model.batch and model.batch.grows_pools)
+        counts_batch = bool(model.batch and model.batch.grows_pools)
         counted = [*serving.frontends, *(serving.batch_frontends if counts_batch else ())]
-        traffic, backlog = await self._frontends[name].read(counted, serving.served_names, targets, now_s)
+        traffic, backlog = await self._frontends[name].read(counted, serving.served_names, now_s)
         pages = await asyncio.gather(
             *(fetch(self._session, url) for url in serving.batch_frontends if not counts_batch)
         )

@@ -15,12 +15,15 @@ import msgspec
 from orchestrator.errors import TrimtabError
 from orchestrator.launch.simulated import launch_config, ranks_of
 from orchestrator.pools import Role, WorkerCounts
-from orchestrator.scaling.observation import TICK_S, ModelObservation, PoolObservation, Step, Traffic
+from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.observation import TICK_S, ModelObservation, Outcomes, PoolObservation, Step, Traffic
 from orchestrator.traffic.request import Outcome, Request
 
 Controller = Callable[[float, ModelObservation], Mapping[Role, int]]
 _MAX_REQUESTS_PER_RANK = 256  # the simulator's default
 _LONGEST_ANSWER_S, _MAX_RUNS = 2 * 3600, 8
+_MAX_LOOKS = 10  # at the traffic in one tick; each costs as much time as simulating a few requests
+_NEARLY = 0.9  # of the ITL target; with a lower mean, hardly any request misses it
 JAMMED = "unanswered when the simulator jammed on a decode worker's full KV"
 
 
@@ -30,6 +33,7 @@ class Cluster:
     sizes: Mapping[Role, int]
     startup_s: float
     router: Mapping[str, Any] | None  # keyword arguments of KvRouterConfig; None for round-robin
+    targets: LatencyTargets
 
 
 @dataclass(frozen=True)
@@ -172,12 +176,18 @@ def _outcome(row: Mapping[str, Any]) -> Outcome:
 
 
 class _Ticks:
-    """Shows the controller what a live deployment would, and no more."""
+    """Shows the controller what a live deployment would, and no more.
+
+    Live, each request is judged by its own record. The simulator tells only the means of the requests that ended since
+    it was last asked, so while requests may miss it is asked so often that those are nearly always of one request.
+    """
 
     def __init__(self, cluster: Cluster, controller: Controller, last_s: float) -> None:
         self.moved_s, self.is_jammed = 0.0, False
         self._cluster, self._controller, self._last_s = cluster, controller, last_s
         self._telemetry: Mapping[str, Any] = {}
+        self._looks: list[Mapping[str, Any]] = []  # at the traffic, since the controller's last tick
+        self._looks_per_tick, self._tick_ms = 1, 0.0
 
     def initial_tick_ms(self) -> float:
         return TICK_S * 1000
@@ -186,15 +196,34 @@ class _Ticks:
         self._telemetry = sample
 
     def on_tick(self, snapshot: Mapping[str, Any]) -> dict[str, float | None]:
-        now_s = snapshot["now_ms"] / 1000
-        self.moved_s = now_s if snapshot["traffic"]["shape_count"] else self.moved_s
+        self._looks.append(snapshot["traffic"])
+        targets: dict[str, float | None] = {"target_prefill": None, "target_decode": None}
+        if len(self._looks) == self._looks_per_tick:
+            self._tick_ms += TICK_S * 1000
+            targets |= {f"target_{_side(role)}": size for role, size in self._decide(snapshot).items()}
+        return targets | {"next_tick_ms": self._tick_ms + TICK_S * 1000 * (len(self._looks) + 1) / self._looks_per_tick}
+
+    def _decide(self, snapshot: Mapping[str, Any]) -> Mapping[Role, int]:
+        looks, self._looks, now_s = self._looks, [], self._tick_ms / 1000
+        self.moved_s = now_s if any(look["shape_count"] for look in looks) else self.moved_s
         if now_s > max(self.moved_s, self._last_s + self._cluster.startup_s) + _LONGEST_ANSWER_S:
             self.is_jammed = True
             raise Jam(self.moved_s)
         pools = {role: self._pool(role, snapshot) for role in self._cluster.engines}
-        desired = self._controller(now_s, ModelObservation(pools, self._traffic(snapshot)))
-        targets = {f"target_{_side(role)}": size for role, size in desired.items()}
-        return {"target_prefill": None, **targets, "next_tick_ms": snapshot["now_ms"] + TICK_S * 1000}
+        traffic, outcomes = self._traffic(looks), Outcomes()
+        for look in looks:
+            if look["ttft_count"]:
+                outcomes = outcomes.plus(_judged(look, self._cluster.targets))
+        self._looks_per_tick = self._looks_needed(traffic, outcomes)
+        return self._controller(now_s, ModelObservation(pools, traffic, outcomes=outcomes))
+
+    def _looks_needed(self, traffic: Traffic, outcomes: Outcomes) -> int:
+        if not traffic.measured:
+            return self._looks_per_tick
+        targets = self._cluster.targets
+        could_be_late = outcomes.total_ttft_s > targets.ttft_s
+        could_be_slow = (traffic.mean_itl_s or 0) > _NEARLY * targets.itl_s
+        return min(math.ceil(2 * traffic.measured), _MAX_LOOKS) if could_be_late or could_be_slow else 1
 
     def _pool(self, role: Role, snapshot: Mapping[str, Any]) -> PoolObservation:
         side, engine = _side(role), self._cluster.engines[role]
@@ -209,19 +238,31 @@ class _Ticks:
             first_startup_s=self._cluster.startup_s,
         )
 
-    def _traffic(self, snapshot: Mapping[str, Any]) -> Traffic:
-        seen = snapshot["traffic"]
-        routed = self._telemetry.get("traffic", {}).get("router_kv_hit_rate_count")
+    def _traffic(self, looks: Sequence[Mapping[str, Any]]) -> Traffic:
+        def mean(name: str, count: str, unit: float = 1) -> float | None:
+            requests = sum(look[count] for look in looks)
+            return sum(look[name] * look[count] for look in looks) / requests / unit if requests else None
+
+        routed = self._telemetry.get("traffic", {})
         return Traffic(
-            duration_s=seen["duration_s"],
-            arrivals=seen["num_req"],
-            measured=seen["ttft_count"],
-            mean_input_tokens=seen["avg_isl"] if seen["shape_count"] else None,
-            mean_output_tokens=seen["avg_osl"] if seen["shape_count"] else None,
-            cached_share=seen["avg_kv_hit_rate"] if routed else None,
-            mean_ttft_s=seen["avg_ttft_ms"] / 1000 if seen["ttft_count"] else None,
-            mean_itl_s=seen["avg_itl_ms"] / 1000 if seen["itl_count"] else None,
+            duration_s=TICK_S,
+            arrivals=sum(look["num_req"] for look in looks),
+            measured=sum(look["ttft_count"] for look in looks),
+            mean_input_tokens=mean("avg_isl", "shape_count"),
+            mean_output_tokens=mean("avg_osl", "shape_count"),
+            cached_share=routed["avg_router_kv_hit_rate"] if routed.get("router_kv_hit_rate_count") else None,
+            mean_ttft_s=mean("avg_ttft_ms", "ttft_count", 1000),
+            mean_itl_s=mean("avg_itl_ms", "itl_count", 1000),
         )
+
+
+def _judged(look: Mapping[str, Any], targets: LatencyTargets) -> Outcomes:
+    """Exact for one request. Several are taken to share their total TTFT at random, and to have one ITL."""
+    count, total_ttft_s = look["ttft_count"], look["ttft_count"] * look["avg_ttft_ms"] / 1000
+    late = count * (1 - targets.ttft_s / total_ttft_s) ** (count - 1) if total_ttft_s > targets.ttft_s else 0
+    slow = look["itl_count"] if look["avg_itl_ms"] / 1000 > targets.itl_s else 0
+    missed = late + slow - late * slow / count
+    return Outcomes(count, 0, count, missed, late, slow, count, total_ttft_s)
 
 
 def _steps(reports: Sequence[Mapping[str, Any]], ready: Sequence[int], ranks: int) -> list[Step]:

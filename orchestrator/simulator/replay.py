@@ -147,7 +147,7 @@ def cluster_of(subject: Subject, folder: Path) -> Cluster:
     model, pools = subject.model, subject.model.pools.by_role()
     router: dict[str, Any] | None = None
     if (settings := router_settings(model)).kv_aware:
-        router = {}
+        router = {"decode_active_request_weight": settings.request_weight}
         if policy := replace(settings, most_waiting=_NO_LIMIT).queue_policy():
             if not (file := folder.absolute() / "router-policy.yaml").exists() or file.read_text() != policy:
                 file.write_text(policy)  # only then, since other replays may be reading it
@@ -157,6 +157,7 @@ def cluster_of(subject: Subject, folder: Path) -> Cluster:
         sizes={role: pool.initial_size for role, pool in pools.items()},
         startup_s=subject.startup_s,
         router=router,
+        targets=subject.targets,
     )
 
 

@@ -50,6 +50,7 @@ class Record(Struct, kw_only=True, gc=False):
     ttft_s: float | None = None
     itl_s: float | None = None
     attains: bool | None = None  # None if it succeeded and was not timed
+    is_batch: bool = False  # it went through a batch frontend
     is_joined: bool = False  # with a frontend's report
     prefill_worker: str = ""  # Dynamo's ids, in hexadecimal
     decode_worker: str = ""
@@ -91,6 +92,7 @@ def as_seen_by_the_gateway(report: GatewayReport) -> Record:
         time_s=report.began_ms / 1000,
         route=(report.path or "").partition("?")[0],
         status=status_seen(report),
+        is_batch=report.is_batch,
         prompt_estimate=int(text_tokens + meter.images * TOKENS_PER_IMAGE),
         max_tokens=int(meter.max_tokens * meter.answers),
         total_s=report.total_ms / 1000,

@@ -86,6 +86,10 @@ class GatewayReport(Struct):
         return (self.cluster or "").partition(" ")[0]  # a batch frontend's cluster has a second word
 
     @property
+    def is_batch(self) -> bool:
+        return " " in (self.cluster or "")
+
+    @property
     def client_left(self) -> bool:
         return "DC" in self.flags.split(",")
 

@@ -49,6 +49,7 @@ requests = sa.Table(
     *_required(sa.Double(), "time_s", "total_s", "gateway_s"),
     *(sa.Column(name, sa.Double) for name in ("queue_s", "ttft_s", "itl_s")),
     sa.Column("attains", sa.Boolean),
+    sa.Column("is_batch", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("is_joined", sa.Boolean, nullable=False),
     sa.Column("prefix_hashes", sa.LargeBinary, nullable=False),
     sa.Index("trimtab_requests_by_time", "deployment", "time_s", "number"),

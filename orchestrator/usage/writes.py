@@ -85,6 +85,7 @@ class Transaction:
     def __init__(self, connection: sa.Connection, deployment: int, state: State, now_s: float) -> None:
         self.state, self.now_s = state, now_s
         self.corrections = Counter[str]()  # by client, the tokens that frontends' reports have added or taken away
+        self.newly_timed: list[Record] = []  # answered requests of which only a frontend's report has the timings
         self._connection, self._deployment = connection, deployment
         self._usage = defaultdict[tuple[int, Account], Totals](Totals)  # yet to be added, by minute
 
@@ -200,7 +201,7 @@ class Transaction:
             whole = record
             for report in early.get(record.key, ()):
                 whole = joined(whole, report, spec, self.state.salt)
-            self.corrections[record.client] += whole.tokens - record.tokens
+            self._note_news(record, whole)
             self.add_usage(whole.end_s, Account.of(whole), Totals.of(whole))
             self.state.record_bytes += _ROW_BYTES + len(whole.prefix_hashes)
             rows.append(asdict(whole) | {"stored_s": self.now_s})
@@ -237,11 +238,16 @@ class Transaction:
             self._execute_for_each(requests.update().where(requests.c.number == sa.bindparam("row")), rows)
 
     def _replace_usage(self, old: Record, new: Record) -> None:
-        self.corrections[new.client] += new.tokens - old.tokens
+        self._note_news(old, new)
         self.state.record_bytes += len(new.prefix_hashes) - len(old.prefix_hashes)
         if (earlier := Totals.of(old)) != (later := Totals.of(new)):
             later.add(earlier, -1)
             self.add_usage(new.end_s, Account.of(new), later)
+
+    def _note_news(self, old: Record, new: Record) -> None:
+        self.corrections[new.client] += new.tokens - old.tokens
+        if old.attains is None and new.attains is not None and not new.is_batch:
+            self.newly_timed.append(new)
 
     def _add_gap(self, start_s: float, end_s: float, requests: int) -> None:
         self._insert(schema.gaps, [{"start_s": start_s, "end_s": end_s, "requests": requests}])

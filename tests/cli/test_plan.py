@@ -1,4 +1,3 @@
-from orchestrator.report.plan import in_words
 import json
 import math
 from pathlib import Path
@@ -10,6 +9,7 @@ import yaml
 from orchestrator.planning.search import cheaper_than, cheapest_split
 from orchestrator.planning.trials import Trial
 from orchestrator.pools import Role
+from orchestrator.report.plan import in_words
 from orchestrator.scaling.goal import Bounds
 from tests.support.deployment import trimtab
 from tests.support.specs import linear_profile, offline_model, write_spec

@@ -54,7 +54,7 @@ def test_the_report_is_one_offline_file_with_the_verdict_first_and_users_text_as
     assert page.index("The targets ") < page.index("<svg") < page.index("Decisions")
     assert "<script" not in page and not re.search(r"https?://", page)
     assert page.count(result["timeline"][1]["reason"]) >= 2  # on its dot, and in the table
-    assert result["router"] == {"router_policy_config": str(tmp_path / "out/router-policy.yaml")}
+    assert result["router"]["router_policy_config"] == str(tmp_path / "out/router-policy.yaml")
 
 
 def test_prompts_that_are_too_long_count_as_failed(tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.scaling.observation import Outcomes
 from tests.support.control_plane import STARTUP_S, ControlPlane, Refused, model
 
 RATE = 20
@@ -40,15 +41,15 @@ def test_a_healthy_rollout_completes_across_a_restart():
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        (lambda traffic: {"failed": traffic.measured / 5}, "requests failed"),
-        (lambda traffic: {"mean_ttft_s": 9, "ttft_miss_share": 1}, "missed a latency target"),
-        (lambda traffic: {"measured": 0, "mean_ttft_s": None, "mean_itl_s": None}, "missed a latency target"),
+        (lambda ended: ended._replace(failed=ended.judged / 5, missed=ended.judged / 5), "requests failed"),
+        (lambda ended: ended._replace(missed=ended.judged, late=ended.judged), "missed a latency target"),
+        (lambda ended: Outcomes(), "missed a latency target"),
     ],
     ids=["failing", "slow", "hanging"],
 )
 def test_a_bad_variant_is_rolled_back_before_its_step_is_over(fault, reason):
     plane = rolling_out(hold_s=600)
-    plane.distort_traffic("next", fault)
+    plane.distort_outcomes("next", fault)
     plane.run(45, RATE)
     assert rollout(plane).phase == "rolled back" and plane.shares["next"] == 0.1
     assert any(reason in event for event in plane.backend.events)

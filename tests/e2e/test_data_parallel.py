@@ -43,7 +43,7 @@ def test_every_rank_serves_and_the_autoscaler_counts_workers_not_ranks(tmp_path)
         with load(up.url, 4, 1200, 5) as outcomes:  # work for five ranks
             up.wait_for(lambda: len(up.workers("prefill")) > 1)
         assert errors(outcomes) == []
-        assert float(re.search(r"prefill 1 → .*work for (\S+) workers", up.output())[1]) < 2.5
+        assert float(re.search(r"prefill 1 → .*forecast load is (\S+) workers", up.output())[1]) < 2.5
 
 
 @pytest.mark.cpu_engine

@@ -77,7 +77,7 @@ def test_workers_frontends_and_models_come_and_go_and_no_request_fails(tmp_path)
         up.wait_for(lambda: "The old pools of m go on serving" in problems(up))
         assert replaced(before) == {"frontend"}
         edit(engine=MOCK | {"blockSize": 64}, pools={"aggregated": {"max": 1}})
-        up.wait_for(lambda: len(pids(up)) == 4 and up.workers("aggregated") == ["aggregated-0"])
+        up.wait_for(lambda: len(pids(up)) == 5 and up.workers("aggregated") == ["aggregated-0"])
         assert replaced(before) == {"frontend", "prefill-0", "decode-0"} and not problems(up)
         assert [model["id"] for model in httpx.get(f"{up.url}/v1/models").json()["data"]] == ["m"]
     assert len(outcomes) > 30 and not errors(outcomes)

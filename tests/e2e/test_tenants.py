@@ -179,7 +179,7 @@ def test_a_client_has_only_so_many_requests_open_and_each_that_ends_frees_a_plac
             assert post(up, "web").is_success
         assert all(post(up, "narrow").is_success for _ in range(10))
         up.kill_and_await_restart("sidecar")
-        assert post(up, "narrow").is_success
+        up.wait_for(lambda: post(up, "narrow").is_success, 20)  # the last word of the dead one counts for a moment
 
 
 def test_limits_say_when_to_return_and_no_change_of_keys_or_controller_refills_them(up):

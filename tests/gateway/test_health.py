@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.gateway.health import GatewayHealth, Seen
 from orchestrator.gateway.xds import Link
-from orchestrator.usage.reports import GatewayReport, Meter
+from orchestrator.usage.reports import Meter
 from tests.support.control_plane import ControlPlane
 
 WELL = Seen(True, Link(("a",), True))
@@ -36,7 +36,7 @@ def test_no_gateway_is_a_problem_and_one_that_follows_constant_change_is_none():
 
 def run(plane, seconds, **report):
     for _ in range(seconds):
-        plane.controller.usage_collector.tenants.outcomes.add("m", GatewayReport(0, **report), plane.backend.time())
+        plane.end_request(**report)
         plane.run(1)
 
 

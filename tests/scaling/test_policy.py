@@ -1,10 +1,13 @@
+import inspect
 import itertools
-from dataclasses import replace
+import re
+from dataclasses import fields, replace
 
 import pytest
 
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Reason
+from orchestrator.scaling.goal import Bounds
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Step, Traffic
 from orchestrator.scaling.policy import step
 from orchestrator.scaling.tuning import Tuning
@@ -147,7 +150,7 @@ def test_partial_data_grows_a_pool_and_never_shrinks_one():
 def test_it_shrinks_although_one_scrape_in_25_fails():
     ticks = itertools.count()
     sizes = Fleet(9, 9).run(1500, 1, lambda seen: seen if next(ticks) % 25 else replace(seen, traffic=None))
-    assert sizes[-1] == Fleet(9, 9).run(1500, 1)[-1] == (1, 2)
+    assert sizes[-1] == Fleet(9, 9).run(1500, 1)[-1] == (1, 1)
 
 
 def test_it_shrinks_although_kv_in_transit_counts_as_queued():
@@ -155,7 +158,7 @@ def test_it_shrinks_although_kv_in_transit_counts_as_queued():
         steps = [s._replace(queued_decodes=1, queued_kv_tokens=2000) for s in seen.pools[Role.DECODE].steps]
         return with_pool(Role.DECODE, steps=steps)(seen)
 
-    assert Fleet(9, 9).run(1500, 6, in_transit)[-1] == Fleet(9, 9).run(1500, 6)[-1] == (2, 3)
+    assert Fleet(9, 9).run(1500, 6, in_transit)[-1] == Fleet(9, 9).run(1500, 6)[-1] == (2, 2)
 
 
 @pytest.mark.parametrize(
@@ -217,3 +220,61 @@ def test_a_steady_climb_is_foreseen():
         fleet.run(1, 20 + second / 5)
     told = fleet.decision[PoolKey("m", Role.PREFILL)].forecast
     assert told.expected > 80 / 5  # the load now
+
+
+@pytest.mark.slow
+def test_a_silence_does_not_poison_what_is_known_of_the_workers():
+    fleet = Fleet(7, 7, most=48, startup_s=297)
+    before = fleet.run(1500, rate=25)[-1]
+    fleet.run(1200, rate=0)
+    after = fleet.run(4 * 297, rate=25)
+    assert max(decode for _, decode in after) < 3 * before[1]  # it has a queue to clear
+    assert all(abs(now - then) <= 2 for now, then in zip(after[-1], before, strict=True))
+
+
+def with_misses(share, **blame):
+    def distort(seen):
+        missed = share * (seen.outcomes.judged if seen.outcomes else 0)
+        kinds = {kind: missed * part for kind, part in blame.items()}
+        return replace(seen, outcomes=seen.outcomes and seen.outcomes._replace(missed=missed, **kinds))
+
+    return distort
+
+
+@pytest.mark.parametrize("kind", ["late", "slow"])
+def test_while_requests_miss_no_pool_shrinks_and_no_start_is_called_off(kind):
+    fleet = Fleet(3, 3, startup_s=120)
+    fleet.run(900, rate=8)
+    grown = fleet.run(40, rate=60)[-1]
+    assert all(pool.starting for pool in fleet.pools.values())
+    sizes = fleet.run(600, 3, with_misses(0.15, **{kind: 1}))
+    assert all(min(pool) >= size for pool, size in zip(zip(*sizes, strict=True), grown, strict=True))
+    assert max(fleet.run(900, rate=3)[-1]) < min(grown) / 2
+
+
+def test_only_the_pool_at_fault_is_blamed():
+    def limited(most_prefill):
+        fleet = Fleet(3, 6, itl_s=0.1)
+        fleet.goal.bounds[PoolKey("m", Role.PREFILL)] = Bounds(1, most_prefill)
+        reasons = set()
+        for _ in range(900):
+            fleet.run(1, rate=17)
+            reasons.add(fleet.reason(Role.DECODE))
+        return fleet, reasons
+
+    (starved, reasons), (served, _) = limited(3), limited(40)
+    assert starved.reason(Role.PREFILL) is Reason.AT_MAX and Reason.MISSED_TARGET not in reasons
+    assert starved.sizes()[1] <= max(served.sizes()[1], 6)
+
+
+def test_misses_beyond_the_aim_make_the_sizes_more_cautious_and_none_never_make_them_bolder():
+    def mean_size(share):
+        sizes = Fleet(9, 9).run(1500, 40, with_misses(share, late=0.5, slow=0.5))[600:]
+        return sum(map(sum, sizes)) / len(sizes)
+
+    assert mean_size(0.08) > mean_size(0.015) == mean_size(0)
+
+
+def test_there_are_few_settings_and_each_has_a_reason():
+    documented = re.findall(r'^    (\w+): float = \S+\n    """', inspect.getsource(Tuning), re.MULTILINE)
+    assert documented == [field.name for field in fields(Tuning)] and len(documented) <= 35

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Schedule
-from orchestrator.scaling.schedule import scheduled_floor
+from orchestrator.scaling.stabilize import scheduled_floor
 from tests.support.control_plane import EPOCH_S, ControlPlane, model
 from tests.support.specs import load_offline
 

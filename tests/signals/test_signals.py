@@ -2,7 +2,6 @@ import msgspec
 import pytest
 
 from orchestrator.pools import Role, WorkerCounts
-from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.scaling.observation import PoolObservation, Step
 from orchestrator.signals.frontend import parse_scrape, traffic_between
 from orchestrator.signals.workers import HybridCapacity, as_paid_for, serving_steps
@@ -11,33 +10,31 @@ from tests.support.launch import site_for
 from tests.support.specs import CONFIG_8B
 
 
-def scrape(requests, on_time, model="m"):
+def scrape(requests, model="m"):
     series = {
         "requests_started_total{%s}": requests,
-        'time_to_first_token_seconds_bucket{%s,le="1.4"}': 0,
-        'time_to_first_token_seconds_bucket{%s,le="2"}': on_time,
         'time_to_first_token_seconds_bucket{%s,le="+Inf"}': requests,
         "time_to_first_token_seconds_count{%s}": requests,
         "time_to_first_token_seconds_sum{%s}": requests * 1.5,
     }
     label = f'model="{model}"'
     page = "".join(f"dynamo_frontend_{name % label} {value}\n" for name, value in series.items())
-    return parse_scrape(page, ["m"], LatencyTargets(2, 0.05, 0.95))
+    return parse_scrape(page, ["m"])
 
 
 def test_traffic_is_the_growth_of_all_frontends_counters():
-    traffic = traffic_between([(scrape(10, 10), scrape(16, 14)), (scrape(5, 5, "other"), scrape(2, 2))], 1)
-    assert (traffic.arrivals, traffic.mean_ttft_s, traffic.ttft_miss_share, traffic.mean_itl_s) == (8, 1.5, 0.25, None)
+    traffic = traffic_between([(scrape(10), scrape(16)), (scrape(5, "other"), scrape(2))], 1)
+    assert (traffic.arrivals, traffic.mean_ttft_s, traffic.mean_itl_s) == (8, 1.5, None)
 
 
 def test_a_restarted_frontend_gives_no_figures_and_an_idle_one_gives_zero():
-    assert traffic_between([(scrape(10, 10), scrape(2, 2))], 1) is None
-    assert traffic_between([(scrape(10, 10), scrape(10, 10))], 1).arrivals == 0
+    assert traffic_between([(scrape(10), scrape(2))], 1) is None
+    assert traffic_between([(scrape(10), scrape(10))], 1).arrivals == 0
 
 
 def test_nan_fails_the_scrape():
     with pytest.raises(ValueError, match="nan"):
-        scrape(float("nan"), 0)
+        scrape(float("nan"))
 
 
 def test_a_departed_workers_last_step_is_not_demand():

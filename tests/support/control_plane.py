@@ -12,8 +12,10 @@ from orchestrator.control.usage_collector import UsageCollector
 from orchestrator.errors import TrimtabError
 from orchestrator.gateway.waking import Waker
 from orchestrator.pools import PoolKey, Serving
-from orchestrator.scaling.observation import Observation
+from orchestrator.scaling.observation import Observation, Outcomes
 from orchestrator.spec.model import Spec
+from orchestrator.usage.record import record_of
+from orchestrator.usage.reports import GatewayReport
 from tests.support.fleet import Fleet, Pool
 
 EPOCH_S = 1_800_000_000
@@ -133,3 +135,12 @@ class ControlPlane:
         self.backend.distortions[name] = lambda seen: replace(
             seen, traffic=replace(seen.traffic, **change(seen.traffic))
         )
+
+    def distort_outcomes(self, name, change):
+        self.backend.distortions[name] = lambda seen: replace(seen, outcomes=change(seen.outcomes or Outcomes()))
+
+    def end_request(self, **fields):
+        """As a gateway reports it."""
+        tenants, now_s = self.controller.usage_collector.tenants, self.backend.time()
+        report = GatewayReport(now_s * 1000, cluster="m", **fields)
+        tenants.note(report, record_of(report, self.backend.spec), now_s)

@@ -18,6 +18,8 @@ from orchestrator.backends.certificates import CONTROLLER, client_context, ident
 from orchestrator.backends.local.host import claim_free_port
 from orchestrator.control.api.client import ControlClient
 from orchestrator.pools import Role
+from orchestrator.sizing.memory import worker_memory
+from orchestrator.spec.load import check_document, read_document
 from orchestrator.worker.cache_server import API_KEY
 from tests.support import gpus
 from tests.support.client import CLIENT_CERTIFICATES, ask
@@ -25,6 +27,7 @@ from tests.support.waiting import wait_for
 
 TRIMTAB = [sys.executable, "-m", "orchestrator.cli"]
 _MARK = "TRIMTAB_TEST_RUN"
+_FOR_WEIGHTS_AND_OTHERS = 3 * 2**30
 
 
 def marked_processes(mark):
@@ -48,6 +51,18 @@ def trimtab(*arguments, env=None, timeout_s=300, cwd=None):
     return run
 
 
+def wait_for_memory(spec):
+    """`up` goes by what is free at its start, and tests in other lanes take gigabytes now and then."""
+    checked = check_document(read_document(spec), None).spec if "kind: cpu" in spec.read_text() else None
+    pools = (
+        [(worker_memory(checked.models[key.model], key.role), pool) for key, pool in checked.pools()] if checked else []
+    )
+    one_more = max((size for size, pool in pools if pool.max > pool.initial_size), default=0)
+    needed = _FOR_WEIGHTS_AND_OTHERS + one_more + sum(size * pool.initial_size for size, pool in pools)
+    with suppress(AssertionError):  # `up` then says what it lacks
+        wait_for(lambda: psutil.virtual_memory().available > needed, 300)
+
+
 class Deployment:
     def __init__(self, spec, arguments, env, keeps_logs):
         self.mark, self.stack = uuid.uuid4().hex, ExitStack()
@@ -55,6 +70,7 @@ class Deployment:
         self._output = spec.parent / f"up-{self.mark[:6]}.txt"
         moved = gpus.in_use and gpus.move_to_gpus(spec)
         self._on_gpus = bool(moved)
+        wait_for_memory(moved or spec)
         command = [*TRIMTAB, "up", str(moved or spec), "--port=0", *logs, *arguments]
         with self._output.open("w") as output:
             self.process = subprocess.Popen(

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.goal import Bounds, Goal, LatencyTargets
-from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Step, Traffic
+from orchestrator.scaling.observation import ModelObservation, Observation, Outcomes, PoolObservation, Step, Traffic
 from orchestrator.scaling.policy import Policy
 
 PROMPT, ANSWER, KV_CAPACITY = 2000, 200, 150_000
@@ -94,5 +94,9 @@ class Fleet:
         if not served:
             return ModelObservation(pools, Traffic(1, arrivals))
         ttft_s = PROMPT / TOKENS_PER_S + self.backlog[model] / capacity
-        late = float(ttft_s > self.goal.targets[model].ttft_s)
-        return ModelObservation(pools, Traffic(1, arrivals, served, PROMPT, ANSWER, 0, ttft_s, step_s, late))
+        targets = self.goal.targets[model]
+        late, slow = served * (ttft_s > targets.ttft_s), served * (step_s > targets.itl_s)
+        outcomes = Outcomes(served, 0, served, max(late, slow), late, slow, served, served * ttft_s)
+        return ModelObservation(
+            pools, Traffic(1, arrivals, served, PROMPT, ANSWER, 0, ttft_s, step_s), outcomes=outcomes
+        )

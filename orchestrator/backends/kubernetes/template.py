@@ -145,7 +145,8 @@ def pod_template(release: Release, workload: Workload, pod: Pod, spec: Spec) -> 
         isinstance(template.setdefault("metadata", {}).get(part, {}), dict) for part in ("labels", "annotations")
     ):
         raise ValueError("labels and annotations must have the shape of a mapping")
-    return {"metadata": template["metadata"], "spec": _with_confined_containers(template["spec"], user)}
+    body = _with_confined_containers(template["spec"], user)
+    return {"metadata": template["metadata"], "spec": _with_the_cpu_limit_of_main(body, workload.sidecars)}
 
 
 def without_empty(mapping: Mapping[str, Any]) -> Native:
@@ -162,6 +163,16 @@ def _with_confined_containers(body: Native, user: int | None) -> Native:
         if user is not None:
             body = body | {kind: [confined(container) for container in body[kind]]}
     return body
+
+
+def _with_the_cpu_limit_of_main(body: Native, own_sidecars: list[Native]) -> Native:
+    """A quota asks for one on every container, and a user's patch knows only of the main one."""
+    main = next(container for container in body["containers"] if container["name"] == MAIN)
+    if not (own_sidecars and (limit := main.get("resources", {}).get("limits", {}).get("cpu"))):
+        return body
+    ours, usual = {sidecar["name"] for sidecar in own_sidecars}, {"resources": {"limits": {"cpu": limit}}}
+    containers = [merged(usual, one) if one["name"] in ours else one for one in body.get("initContainers", ())]
+    return body | {"initContainers": containers}
 
 
 def _spread(labels: Mapping[str, str]) -> Native:

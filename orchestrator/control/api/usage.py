@@ -81,7 +81,11 @@ def history_message(
 def record_message(
     record: Record, worker_names: Mapping[int, str], *, with_hashes: bool = True
 ) -> messages.RequestRecord:
-    fields = {name: value for name, value in asdict(record).items() if name not in ("key", "counted_by", "is_joined")}
+    fields = {
+        name: value
+        for name, value in asdict(record).items()
+        if name not in ("key", "counted_by", "is_joined", "is_batch")
+    }
     fields["prefix_hashes"] = record.prefix_hashes.hex(" ", HASH_BYTES).split() if with_hashes else []
     for name in ("prefill_worker", "decode_worker"):
         fields[name] = fields[name] and worker_names.get(int(fields[name], 16), fields[name])

@@ -106,6 +106,7 @@ def test_every_pod_passes_restricted_with_the_containers_that_a_patch_adds(plane
     added = {"spec": {"initContainers": [{"name": "warm", "image": "busybox"}]}}
     pods = templates(all_objects(plane, patched(tmp_path, added, ("prefill", "decode"))))
     assert pods.keys() == {"controller", "gate", "verify", "database", "gateway", "frontend", "prefill", "decode"}
+    pods["database"]["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "of-its-set"}}]
     for template in pods.values():
         assert (answer := admission(plane, template)).status_code == 201, answer.text
 

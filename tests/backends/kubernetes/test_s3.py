@@ -12,7 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from orchestrator.shared.source_names import SourceError
-from orchestrator.sources import s3
+from orchestrator.sources import resolve, s3
 from tests.support.client import ask
 from tests.support.cluster.network import NODE_IP
 from tests.support.cluster.release import Release
@@ -59,7 +59,7 @@ def put(store, **files):
 
 
 def fetch(source, **settings):
-    return fetch(source, ENDPOINT | CREDENTIALS | settings)
+    return resolve.fetch(source, ENDPOINT | CREDENTIALS | settings)
 
 
 def test_a_models_own_files_are_fetched_once_and_new_ones_never_mix_with_them(store):
