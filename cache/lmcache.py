@@ -23,8 +23,13 @@ class CachePorts:
         return f"ipc://{self.sockets}cache"
 
 
-def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool, ranks: int = 1) -> list[str]:
-    """Arguments of `lmcache server`, which `ranks` engine processes use. The disk tier is its working directory."""
+def server_arguments(
+    tiers: Tiers, ports: CachePorts, *, on_gpu: bool, ranks: int = 1, shared_client: str | None = None
+) -> list[str]:
+    """Arguments of `lmcache server`, which `ranks` engine processes use. The disk tier is its working directory.
+
+    `shared_client` is the dotted name of the class through which it reaches the shared tier.
+    """
     arguments = [
         f"--host={ports.host}",
         f"--port={ports.requests}",
@@ -43,9 +48,13 @@ def server_arguments(tiers: Tiers, ports: CachePorts, *, on_gpu: bool, ranks: in
     ]
     if not on_gpu:
         arguments.append("--no-l1-use-lazy")  # lazy allocation pins memory through CUDA
-    if tiers.disk_bytes:
-        # `retain` keeps what was read from disk in RAM, where the next turn of the conversation finds it.
-        arguments += [f"--l2-adapter={json.dumps(_disk_adapter(tiers))}", "--l2-prefetch-policy=retain"]
+    adapters = [_disk_adapter(tiers)] if tiers.disk_bytes else []
+    if shared_client:  # after the disk, since the first that has a chunk serves it
+        module, _, name = shared_client.rpartition(".")
+        adapters.append({"type": "native_plugin", "module_path": module, "class_name": name, "shared": True})
+    if adapters:
+        # `retain` keeps what was loaded in RAM, where the next turn of the conversation finds it.
+        arguments += [*(f"--l2-adapter={json.dumps(adapter)}" for adapter in adapters), "--l2-prefetch-policy=retain"]
     return arguments
 
 

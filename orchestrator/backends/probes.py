@@ -2,14 +2,28 @@
 
 import asyncio
 import json
+from typing import NamedTuple
 from urllib.parse import quote
 
 import aiohttp
 
-from orchestrator.shared.prometheus import RUNNING_REQUESTS, total
+from orchestrator.shared.prometheus import PROMPT_TOKENS, RUNNING_REQUESTS, total
 
 # An Envoy that is short of memory hangs up after a second, and aiohttp then tries once more.
 _ANSWER_S = 5
+_UPTIME = "dynamo_component_uptime_seconds"
+
+
+class Loss(NamedTuple):
+    """What removing a worker costs. Its running requests finish first, so its cache weighs more."""
+
+    hit_tokens_per_s: float
+    running_requests: float
+
+
+def loss_of(page: str, *, loses_cache: bool) -> Loss:
+    hits = total(page, PROMPT_TOKENS) - total(page, PROMPT_TOKENS, source="local_compute") if loses_cache else 0
+    return Loss(hits / max(total(page, _UPTIME), 1), total(page, RUNNING_REQUESTS))
 
 
 class Probes:
@@ -46,8 +60,8 @@ class Probes:
         writer.close()
         return True
 
-    async def running_requests(self, url: str) -> float:
-        return total(await self._get(f"{url}/metrics") or "", RUNNING_REQUESTS)
+    async def cost_of_losing(self, url: str, *, loses_cache: bool) -> Loss:
+        return loss_of(await self._get(f"{url}/metrics") or "", loses_cache=loses_cache)
 
     async def _get(self, url: str) -> str | None:
         try:

@@ -97,7 +97,7 @@ def resume(controller: ControllerAddress = CONTROLLER, ca: Authority = None, as_
 def purge(
     model: ModelChoice = None, controller: ControllerAddress = CONTROLLER, ca: Authority = None, as_json: Json = False
 ) -> None:
-    """Empty the disk and RAM tiers of the running workers."""
+    """Empty the RAM, disk and shared tiers of the running workers."""
     from orchestrator.cli.terminal import print_json, results
     from orchestrator.control.api.client import ControlClient
 

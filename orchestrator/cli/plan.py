@@ -87,12 +87,12 @@ def plan(
     if as_json:
         print_json(result)
         return
-    columns, *rows = report.plan_table(found)
-    table = plain_table(*columns)
-    for row in rows:
-        table.add_row(*row)
     results.print(report.plan_verdict(found), soft_wrap=True)
-    results.print(table)
+    for columns, *rows in filter(None, (report.plan_table(found), report.cache_table(found))):
+        table = plain_table(*columns)
+        for row in rows:
+            table.add_row(*row)
+        results.print(table)
     lost = [*report.ruled_out(found), *list(report.losers(found))[:_LOSERS_SHOWN]]
     lines = [*report.savings(found), *(f"{name}: {why}" for name, why in lost), *(f"note: {note}" for note in notes)]
     files = ", ".join(str(file) for file in (spec_file, page) if file)

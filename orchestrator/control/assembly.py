@@ -16,7 +16,7 @@ from orchestrator.control.api.server import Listener, serve_api
 from orchestrator.control.api.service import ControlService
 from orchestrator.control.loop import Controller
 from orchestrator.control.usage_collector import UsageCollector
-from orchestrator.control.watches import pass_on_abandoned, watch_gateways, watch_handoffs
+from orchestrator.control.watches import pass_on_abandoned, watch_gateways, watch_workers
 from orchestrator.gateway.feed import GatewayPlace, serve_gateway
 from orchestrator.gateway.waking import Waker
 from orchestrator.shared.worker_api import token_header
@@ -61,7 +61,7 @@ async def controller_of(
                 usage_collector.run(),
                 receiver.follow_certificates(),
                 pass_on_abandoned(controller, session),
-                watch_handoffs(controller, session),
+                watch_workers(controller, session),
                 watch_gateways(controller, feed, session),
             ):
                 stack.callback(asyncio.create_task(chore).cancel)

@@ -20,7 +20,7 @@ _OF_MODELS = {  # metric: field of the status, and help
     "ttft_target_seconds": ("ttft_target_s", "The TTFT target"),
     "itl_seconds": ("itl_s", "Recent mean ITL"),
     "itl_target_seconds": ("itl_target_s", "The ITL target"),
-    "attainment_estimate": ("attainment_estimate", "Estimated share of recent requests that met both targets"),
+    "attainment_estimate": ("attainment_estimate", "Share of recent requests that met both targets"),
     "attainment_target": ("attainment_target", "The attainment target"),
     "cached_share": ("cached_share", "Share of recent prompt tokens that came from a cache"),
     "traffic_share": ("share", "This variant's share of its public name's requests"),
@@ -62,6 +62,10 @@ class _Collector(Collector):
         for model_name in status.models:
             failed.add_metric([model_name], f"upgrade of {model_name}" in observed.problems)
         yield failed
+        out = GaugeMetricFamily("trimtab_shared_cache_out", "1 while its shared cache fails", labels=["model"])
+        for model_name in status.models:
+            out.add_metric([model_name], f"shared cache of {model_name}" in observed.problems)
+        yield out
         yield GaugeMetricFamily(
             "trimtab_gateway_faults",
             "Gateways that are missing, cut off or behind",

@@ -13,14 +13,14 @@ from orchestrator.gateway.feed import GatewayFeed
 from orchestrator.gateway.health import GatewayHealth, Seen
 from orchestrator.pools import Role
 from orchestrator.shared.worker_api import ABANDON_ROUTE
-from orchestrator.signals.worker_metrics import HandoffWatch
+from orchestrator.signals.worker_metrics import HandoffWatch, shared_cache_problem
 
 _EVERY_S = 5
 _POLL_S = 0.25
 _KEYS_PER_CALL = 10_000
 
 
-async def watch_handoffs(controller: Controller, session: aiohttp.ClientSession) -> NoReturn:
+async def watch_workers(controller: Controller, session: aiohttp.ClientSession) -> NoReturn:
     watches: dict[str, HandoffWatch] = {}
     while True:
         await asyncio.sleep(_EVERY_S)
@@ -31,6 +31,9 @@ async def watch_handoffs(controller: Controller, session: aiohttp.ClientSession)
             f"KV transfer of {name}": await watch.problem(session, observed.spec.models[name], observed.fleet[name])
             for name, watch in watches.items()
         }
+        for name, serving in observed.fleet.items():
+            if fault := await shared_cache_problem(session, observed.spec.models[name], serving):
+                found[f"shared cache of {name}"] = f"{name} serves without its shared cache, which is out: {fault}"
         controller.watched = {about: problem for about, problem in found.items() if problem}
 
 

@@ -50,6 +50,7 @@ class Site:
     records: str | None = None  # where the controller takes them: HOST:PORT, or a socket's path
     sockets: str = "@"  # how the names of Unix sockets begin. With `@`, all of the network namespace can open them
     settings: str | None = None  # the file with the settings that may change while a process runs
+    shards: Sequence[str] = ()  # the URLs of the Valkey servers that the backend runs for its shared cache
 
     @property
     def public_name(self) -> str:

@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from orchestrator.pools import Role
 from orchestrator.shared.source_names import is_in_registry
+from orchestrator.sizing.pairing import common_backend
 from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.engine_args import args_of
 from orchestrator.spec.kubernetes import MAIN, Kubernetes, Native
@@ -27,6 +28,7 @@ REVISION_KEYS = (
     *("engine.kv_cache_size", "engine.args", "engine.env"),
     *("vision.max_images", "vision.max_embeddings", "vision.split_images", "vision.projectors"),
     *("cache.cpu", "cache.disk.size", "cache.disk.path", "cache.disk.compression"),
+    *("cache.shared.url", "cache.shared.path", "cache.shared.password_secret", "cache.shared.claim"),
 )
 MOCK_REVISION_KEYS = tuple(
     f"simulated.{key}"
@@ -68,6 +70,8 @@ def revision_identity(spec: Spec, name: str, placement: Values) -> RevisionIdent
     values = values_of(model, REVISION_KEYS + (MOCK_REVISION_KEYS if model.engine.kind is EngineKind.MOCK else ()))
     for role, pool in model.pools.by_role().items():
         values |= values_of(pool, POOL_REVISION_KEYS, f"pools.{role}.")
+    if model.shared_cache:  # workers spread their keys over the shards
+        values["cache.shared.shards"] = model.shared_cache.own_shards
     # With it, decode workers send KV events too.
     values["router.local_prefill"] = model.router.local_prefill is not LocalPrefill.NEVER
     values |= {"tracing": spec.tracing and spec.tracing.endpoint, "generation": _GENERATION}
@@ -111,6 +115,13 @@ def kv_values(model: Model, role: Role) -> Values:
     return values_of(model, _KV_KEYS) | values_of(pool, _POOL_KV_KEYS, f"pools.{role}.") | extra
 
 
+def shared_kv_values(model: Model, role: Role) -> Values:
+    """A worker adds a hash of all its weights, its packages and its GPUs, so where they came from does not count."""
+    of_the_place = ("source", "engine.image", "cache.disk.compression")
+    values = {key: value for key, value in kv_values(model, role).items() if key not in of_the_place}
+    return values | {"attention backend": common_backend(model) if model.engine.kind is EngineKind.GPU else None}
+
+
 def _without_harmless_flags(words: list[str]) -> list[str]:
     kept, is_harmless = [], False
     for word in words:
@@ -124,7 +135,10 @@ def _without_harmless_flags(words: list[str]) -> list[str]:
 def live_settings(model: Model) -> dict[str, float | None]:
     """What a running process takes up without a restart, as the worker's `Settings` has it."""
     retention = model.cache.disk.retention if model.cache and model.cache.disk else None
-    return {"drain_s": model.engine.drain_timeout, "step_s": model.engine.step_timeout, "retention_s": retention}
+    settings = {"drain_s": model.engine.drain_timeout, "step_s": model.engine.step_timeout, "retention_s": retention}
+    if model.cache and model.shared_cache:
+        settings |= {"shared_bytes": model.shared_cache.size, "shared_retention_s": model.cache.shared_retention}
+    return settings
 
 
 def without_live_settings(model: Model) -> Model:
@@ -133,6 +147,9 @@ def without_live_settings(model: Model) -> Model:
     cache = model.cache
     if cache and cache.disk:
         cache = cache.model_copy(update={"disk": cache.disk.model_copy(update={"retention": None})})
+    if cache and cache.shared:
+        resting = {"retention": None, "size": 1, "shards": cache.shared.own_shards or None}
+        cache = cache.model_copy(update={"shared": cache.shared.model_copy(update=resting)})
     return model.model_copy(update={"engine": engine, "cache": cache})
 
 

@@ -6,10 +6,11 @@ from urllib.parse import quote
 from cache import lmcache
 from cache.tiers import EVICTION_WATERMARK
 from orchestrator.launch.command import Command, Site, WorkerPorts, entry_point
-from orchestrator.launch.identity import digest_of, kv_values
+from orchestrator.launch.identity import digest_of, kv_values, shared_kv_values
 from orchestrator.launch.real_engine import encoding_arguments, vision_settings, vllm_arguments, vllm_environment
 from orchestrator.launch.simulated import launch_config, simulated_engine
 from orchestrator.pools import Role
+from orchestrator.shared.worker_api import SHARED_CACHE_URLS, WORKER_PACKAGE
 from orchestrator.sizing.memory import offload_tiers
 from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.choices import EngineKind
@@ -25,7 +26,10 @@ def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         return []
     pool, on_gpu = site.model.pools.by_role()[role], site.model.engine.kind is EngineKind.GPU
     ranks = pool.gpus if on_gpu else pool.data_parallel
-    server = lmcache.server_arguments(tiers, ports.cache(site.sockets), on_gpu=on_gpu, ranks=ranks)
+    client = f"{WORKER_PACKAGE}.shared_cache.tier.SharedTier" if cache.shared else None
+    server = lmcache.server_arguments(
+        tiers, ports.cache(site.sockets), on_gpu=on_gpu, ranks=ranks, shared_client=client
+    )
     options = [
         f"--cache-server={json.dumps(server)}",
         f"--cache-http-port={ports.cache_http}",
@@ -38,7 +42,18 @@ def cache_options(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
             f"--disk-layout={digest_of(kv_values(site.model, role), 16)}",
             *([f"--disk-retention={cache.disk.retention}"] if cache.disk.retention else []),
         ]
+    if cache.shared:
+        # Variants of one model share a scope, and with it their KV wherever their weights and layout are the same.
+        scope, path = digest_of(site.public_name, 16), cache.shared.path and str(cache.shared.path)
+        layout = digest_of(shared_kv_values(site.model, role), 16)
+        options.append(f"--shared-cache={json.dumps({'scope': scope, 'layout': layout, 'path': path})}")
     return options
+
+
+def _shared_cache_environment(site: Site, role: Role) -> dict[str, str]:
+    if not (role.prefills and (shared := site.model.shared_cache)) or shared.path:
+        return {}
+    return {SHARED_CACHE_URLS: json.dumps([shared.url] if shared.url else site.shards)}
 
 
 def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape | None = None) -> Command:
@@ -68,7 +83,7 @@ def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape
             *([*engine.args, *pool.args] if role is Role.ENCODE else args_of(site.model, pool)),
         ]
         command = entry_point("vllm", options, arguments)
-        environment |= vllm_environment(site, role, ports)
+        environment |= vllm_environment(site, role, ports) | _shared_cache_environment(site, role)
     return Command(command, environment | engine.env | pool.env)
 
 

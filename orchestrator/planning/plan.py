@@ -12,14 +12,16 @@ from orchestrator.launch.simulated import ranks_of
 from orchestrator.planning.candidates import Arithmetic, Candidate, RuledOut, ranked
 from orchestrator.planning.designs import AGGREGATED, DISAGGREGATED, Design, Designer
 from orchestrator.planning.search import Search, cheapest, objective_of
-from orchestrator.planning.trials import Trial, all_cores, run_trial
+from orchestrator.planning.trials import Trial, all_cores, run_autoscaled, run_trial
 from orchestrator.pools import Role
 from orchestrator.simulator.replay import Replay, replays_of
+from orchestrator.simulator.subject import ASSUMED_SHARED_BYTES
 from orchestrator.spec.units import format_size
 from orchestrator.traffic.trace import Trace
 
 KINDS = ("fixed split", "fixed aggregated", "autoscaled split", "autoscaled aggregated")
 _TRIAL_RAM_TIER = 4  # times the engine's own cache
+_CACHE_SIZES = (0, 0.25, 0.5, 1, 2, 4)  # times the spec's shared cache
 _LOOSER = {"ttft": 2, "itl": 1.5}
 _MAX_CHALLENGERS, _MAX_LOOSER_CHALLENGERS, _TRIES_FOR_EACH = 16, 4, 2
 _OTHER_LAYOUT = "the profile times prompts on workers of another size"
@@ -40,6 +42,7 @@ class Plan:
     changes: dict[str, Trial]  # the cheapest fixed split, with one thing changed
     looser: list[Loosening]
     router: object
+    by_cache_size: dict[int, Trial]  # the winner's hardware, autoscaled, with a shared cache of so many bytes
 
     @property
     def winner(self) -> Candidate | None:
@@ -66,7 +69,8 @@ def make_plan(designer: Designer, trace: Trace, folder: Path, report: Callable[[
             with ThreadPoolExecutor(len(_LOOSER)) as threads:
                 looser = list(threads.map(lambda key: _loosened(search, candidates, arithmetic, key), _LOOSER))
             results = {name: future.result() for name, future in changes.items()}
-    return Plan(designer, candidates, ruled_out, results, looser, first.cluster.router)
+            by_cache_size = _with_other_caches(search, cheapest(candidates)) if trace.shares_prefixes() else {}
+    return Plan(designer, candidates, ruled_out, results, looser, first.cluster.router, by_cache_size)
 
 
 def _in_both_forms(designer: Designer) -> list[Candidate]:
@@ -131,6 +135,20 @@ def _variations(search: Search, split: Candidate, shares_prefixes: bool) -> dict
             other = replace(search, designer=search.designer.changed(cache=cache))
             variations[f"split, {name} RAM tier"] = other.replay(split, sizes)
     return variations
+
+
+def _with_other_caches(search: Search, winner: Candidate | None) -> dict[int, Trial]:
+    cache = search.designer.base.model.cache
+    if not (winner and winner.best and cache and cache.shared):
+        return {}
+    runs = {}
+    for size in (int(times * (cache.shared.size or ASSUMED_SHARED_BYTES)) for times in _CACHE_SIZES):
+        shared = cache.shared.model_dump(mode="json", exclude_none=True) | {"size": size} if size else None
+        designer = search.designer.changed(cache=cache.model_dump(mode="json", exclude_none=True) | {"shared": shared})
+        with suppress(InputError):  # too small for one block
+            replay = replace(search, designer=designer).replay(winner, winner.best.pools)
+            runs[size] = search.cores.submit(run_autoscaled, replay, designer.subject(winner.design).goal)
+    return {size: run.result()[0] for size, run in runs.items()}
 
 
 def _only_on(gpu: str, candidates: list[Candidate]) -> list[Candidate]:

@@ -12,6 +12,7 @@ from orchestrator.planning.plan import KINDS, Plan
 from orchestrator.planning.trials import Trial
 from orchestrator.report.result import FORMAT
 from orchestrator.report.words import cost_in_words, milliseconds, money, percent
+from orchestrator.spec.units import format_size
 
 _FIGURES = ("requests", "failed", "attainment", "ttft_p99_ms", "gpu_hours")
 _SIZE_AND_HARDWARE = ("min", "max", "initial", "gpu", "gpus", "dataParallel", "expertParallel")
@@ -65,6 +66,7 @@ def plan_result(plan: Plan) -> dict[str, Any]:
             }
             for it in plan.looser
         ],
+        "shared_cache": [asdict(trial) | {"size_bytes": size} for size, trial in plan.by_cache_size.items()],
         "ruled_out": [it.layout._asdict() | {"roles": it.roles, "reason": it.reason} for it in plan.ruled_out],
         "losers": [{"name": name, "reason": why} for name, why in losers(plan)],
         "trials": [asdict(trial) for it in plan.candidates if not it.is_autoscaled for trial in it.trials],
@@ -106,10 +108,24 @@ def plan_table(plan: Plan) -> list[tuple[str, ...]]:
         if not (candidate and trial):
             table.append((in_words(name), "none holds", *"----"))
             continue
-        attains = percent(trial.attainment) + ("" if trial.holds else ", fails")
+        attains = _attainment_text(trial)
         figures = attains, milliseconds(trial.ttft_p99_ms), f"{trial.cached_share:.0%}", _cost_text(trial)
         table.append((in_words(name), _workers(candidate, trial), *figures))
     return table
+
+
+def cache_table(plan: Plan) -> list[tuple[str, ...]]:
+    """Its header and its rows, or nothing. The store's own cost is not in it."""
+    unit = "GPUs an hour" if plan.designer.prices or plan.designer.base.prices else "GPU-h"
+    rows: list[tuple[str, ...]] = [
+        (format_size(size) if size else "none", f"{trial.cached_share:.0%}", _attainment_text(trial), _cost_text(trial))
+        for size, trial in plan.by_cache_size.items()
+    ]
+    return [("shared cache, with autoscaled pools", "cached", "attains", unit), *rows] if rows else []
+
+
+def _attainment_text(trial: Trial) -> str:
+    return percent(trial.attainment) + ("" if trial.holds else ", fails")
 
 
 def savings(plan: Plan) -> Iterator[str]:

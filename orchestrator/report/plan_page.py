@@ -21,15 +21,13 @@ def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, note
     frontier, cells = figure.subplots(1, 2, width_ratios=[3, 2])
     _draw_frontier(frontier, plan)
     _draw_cells(cells, plan.of_kind("fixed split"))
-    columns, *rows = words.plan_table(plan)
     return write_page(
         folder,
         "plan.html",
         title=title,
         holds=plan.winner,
         verdict=words.plan_verdict(plan),
-        columns=columns,
-        rows=rows,
+        tables=[table for table in (words.plan_table(plan), words.cache_table(plan)) if table],
         savings=list(words.savings(plan)),
         notes=notes,
         chart=as_svg(figure, {}),

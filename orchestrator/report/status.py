@@ -36,12 +36,12 @@ def _slis(model: Mapping[str, Any]) -> Iterator[str]:
         measured = milliseconds(model[f"{name}_s"] * 1000 if f"{name}_s" in model else None)
         yield f"mean {name.upper()} {measured} (target {milliseconds(model[f'{name}_target_s'] * 1000)})"
     if "attainment_estimate" in model:
-        yield f"attainment about {model['attainment_estimate']:.0%} (target {percent(model['attainment_target'])})"
+        yield f"attainment {model['attainment_estimate']:.0%} (target {percent(model['attainment_target'])})"
     if "cached_share" in model:
         yield f"{model['cached_share']:.0%} of prompt tokens cached"
     if hits := model["cache_hits"]:
         yield "hits so far: " + ", ".join(
-            f"{tier} {hits[tier]:.0%}" for tier in ("engine", "RAM", "disk") if tier in hits
+            f"{tier} {hits[tier]:.0%}" for tier in ("engine", "RAM", "disk", "shared", "disk or shared") if tier in hits
         )
     if model["share"] < 1 or "rollout" in model:
         yield f"{model['share']:.0%} of the requests for {model['public_name']}"

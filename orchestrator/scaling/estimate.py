@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from orchestrator.pools import Role
-from orchestrator.scaling.goal import Bounds, LatencyTargets
+from orchestrator.scaling.goal import Bounds, Cache, LatencyTargets
 from orchestrator.scaling.observation import ModelObservation, PoolObservation, Step, Traffic
 from orchestrator.scaling.state import Capacity, Estimates, Ewma, kept
 from orchestrator.scaling.tuning import Tuning
@@ -27,6 +27,7 @@ class Tick(NamedTuple):
     bounds: Mapping[Role, Bounds]
     startup_s: float
     tuning: Tuning
+    cache: Cache
 
     @property
     def prefill(self) -> PoolObservation:
@@ -48,6 +49,7 @@ class Demand(NamedTuple):
     waiting: int  # requests
     out_of_reach: str | None = None  # why no number of workers meets the target
     growing_share: float = 0  # of a request's KV, what comes after the router has chosen its worker
+    rewarming: float = 0  # the load that each worker adds when it leaves with its cache, or joins without one
 
 
 class _FullDecoder(NamedTuple):
@@ -82,7 +84,11 @@ def demands(known: Estimates, tick: Tick, traffic: Traffic) -> Mapping[Role, Dem
     if Role.AGGREGATED in tick.seen.pools:
         both = _decode_demand(known, tick, traffic, prefill_s)
         waiting = queued + _waiting_on_full_workers(tick)
-        return {Role.AGGREGATED: both._replace(waiting=waiting, out_of_reach=both.out_of_reach or too_slow)}
+        return {
+            Role.AGGREGATED: both._replace(
+                waiting=waiting, rewarming=_rewarming(known, tick), out_of_reach=both.out_of_reach or too_slow
+            )
+        }
 
     busy_encoders, encoded_per_s = (mean.mean for mean in known.encoding)
     encode_s = min(busy_encoders / (encoded_per_s or math.inf), known.ttft_s.mean)
@@ -104,7 +110,7 @@ def demands(known: Estimates, tick: Tick, traffic: Traffic) -> Mapping[Role, Dem
     prefill = before_the_first_token(tick.prefill, (1 - local_share) * prefill_s, queued)
     decode = _decode_demand(known, tick, traffic, local_share * prefill_s)
     found = {
-        Role.PREFILL: prefill._replace(out_of_reach=too_slow),
+        Role.PREFILL: prefill._replace(out_of_reach=too_slow, rewarming=_rewarming(known, tick)),
         # Prefill's queue spreads a burst out before it reaches decode.
         Role.DECODE: decode._replace(tolerance_s=max(decode.tolerance_s, 2 * prefill.tolerance_s)),
     }
@@ -290,6 +296,19 @@ def _prefill_alone_s(known: Estimates) -> float:
     by_speed_s = uncached_tokens / (known.capacity.prefill_tokens_per_s.mean or math.inf)
     # After a few tiny steps the speed looks far too low, but no prompt took longer than its TTFT.
     return min(by_speed_s, known.ttft_s.mean or math.inf)
+
+
+def _rewarming(known: Estimates, tick: Tick) -> float:
+    """What a worker's cache saves must be computed again if it leaves, but no more than that cache holds."""
+    pool, speed = tick.prefill, known.capacity.prefill_tokens_per_s.mean
+    if tick.cache is Cache.SHARED or not (speed and pool.workers.ready):
+        return 0
+    hit_tokens_per_s = known.usual_rate.mean * known.input_tokens.mean * known.cached_share.mean
+    lost_per_s = hit_tokens_per_s / pool.workers.ready / pool.ranks
+    if tick.cache is Cache.ENGINE:
+        lost_per_s = min(lost_per_s, (pool.kv_capacity_tokens or math.inf) / tick.startup_s)
+    # A prefix that many share is cached on the other workers too, and means do not tell how many do.
+    return min(lost_per_s / speed, tick.tuning.min_correction_share)
 
 
 def _served_per_s(old: Estimates, tick: Tick, traffic: Traffic) -> float:

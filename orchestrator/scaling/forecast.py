@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.scaling.estimate import Tick
 from orchestrator.scaling.recurrence import Recurrence, noise_of, root_mean, running_total
 from orchestrator.scaling.state import Series, Values
 from orchestrator.scaling.tuning import Tuning
@@ -38,12 +39,13 @@ class Outlook(NamedTuple):
         return float(self.loads[np.searchsorted(np.cumsum(self.shares)[:-1], share)])
 
 
-def forecast(
-    series: Series, recurrence: Recurrence | None, startup_s: float, tolerance_s: float, tuning: Tuning
-) -> Outlook:
+def forecast(series: Series, recurrence: Recurrence | None, tick: Tick, tolerance_s: float) -> Outlook:
+    startup_s, tuning = tick.startup_s, tick.tuning
     loads = series.values()[-series.bins(4 * tuning.error_memory_s) :]
     horizon_s = startup_s * (1 + tuning.plan_every_startups)
-    past = _Past(loads, series, recurrence, horizon_s, tuning)
+    # The first rise of a history may be only the estimates settling. A stricter target cannot wait as long to know.
+    settling = series.bins(horizon_s / tick.targets.strictness)
+    past = _Past(loads, series, recurrence, horizon_s, settling, tuning)
     recurring = _due_within(recurrence, horizon_s, tuning)
     if _is_silent(loads, series.bins(tuning.silence_startups * startup_s)):
         return Outlook(np.array([recurring]), np.ones(1), 0, recurring, recurring)
@@ -60,7 +62,7 @@ def forecast(
     excess = past.excess_at(moments)
     level_then = _root(levels[: len(moments)] + excess)
     drift = level_then - _root(predictions[len(moments) :] + excess)
-    drift[moments - lag < series.bins(horizon_s)] = 0  # a rise while the estimates settle is no surge
+    drift[moments - lag < settling] = 0
     came = root_mean(past.totals, moments, series.bins(tolerance_s))
     scatter = came - level_then
 
@@ -86,9 +88,15 @@ class _Past:
     """A pool's past load, and what would have been predicted at any moment of it. A moment is a count of bins."""
 
     def __init__(
-        self, loads: Values, series: Series, recurrence: Recurrence | None, horizon_s: float, tuning: Tuning
+        self,
+        loads: Values,
+        series: Series,
+        recurrence: Recurrence | None,
+        horizon_s: float,
+        settling: int,
+        tuning: Tuning,
     ) -> None:
-        self.totals, self._tuning = running_total(loads), tuning
+        self.totals, self._settling, self._tuning = running_total(loads), settling, tuning
         self._shortest, self._horizon = series.bins(tuning.shortest_window_s), series.bins(horizon_s)
         self._noise = noise_of(loads, self._shortest)
         self._excess: Values = np.zeros(len(loads))
@@ -112,7 +120,7 @@ class _Past:
         """Both without the recurring load."""
         # A climb is a rise in each of the last two spans. A step or a spike shows in only one of them.
         span = max(self._horizon // 3, self._shortest)
-        earliest = np.minimum(moments, self._horizon)  # before that, the estimates are still settling
+        earliest = np.minimum(moments, self._settling)
         then = np.concatenate([np.maximum(moments - spans * span, earliest) for spans in (0, 1, 2)])
         level, one_ago, two_ago = self._level(then).reshape(3, -1)
         rise = np.maximum(np.minimum(level - one_ago, one_ago - two_ago), 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from orchestrator.pools import PoolKey, Role
 
@@ -15,6 +16,16 @@ class LatencyTargets:
     ttft_s: float
     itl_s: float
     attainment: float
+
+    @property
+    def allowed_misses(self) -> float:
+        """As a share. No finite pool misses nothing, so a target of 100% is sized for as 99.9%."""
+        return max(1 - self.attainment, 0.001)
+
+    @property
+    def strictness(self) -> float:
+        """How many times fewer requests may miss than by default, and at least 1."""
+        return max(0.05 / self.allowed_misses, 1)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,14 @@ class Schedule:
     floors: Mapping[Role, int]
 
 
+class Cache(Enum):
+    """The furthest place in which a model's KV is kept."""
+
+    ENGINE = auto()
+    WORKER = auto()  # its own RAM or disk
+    SHARED = auto()
+
+
 @dataclass(frozen=True)
 class Goal:
     targets: Mapping[str, LatencyTargets]
@@ -43,6 +62,7 @@ class Goal:
     ratios: Mapping[str, Mapping[Role, int]] = field(default_factory=dict)  # that an operator has pinned
     idle_after_s: Mapping[str, float] = field(default_factory=dict)  # without it, no pool of a model is emptied
     schedules: Mapping[str, Sequence[Schedule]] = field(default_factory=dict)
+    caches: Mapping[str, Cache] = field(default_factory=dict)
 
     def bounds_of(self, model: str) -> dict[Role, Bounds]:
         return {key.role: bounds for key, bounds in self.bounds.items() if key.model == model}

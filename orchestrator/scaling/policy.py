@@ -15,7 +15,7 @@ from orchestrator.scaling.budget import with_ratios, within_budget
 from orchestrator.scaling.decision import Decision, Forecast, PoolDecision
 from orchestrator.scaling.estimate import Demand, Tick
 from orchestrator.scaling.forecast import Outlook, forecast, with_returning_mix
-from orchestrator.scaling.goal import Goal
+from orchestrator.scaling.goal import Cache, Goal
 from orchestrator.scaling.observation import ModelObservation, Observation, Outcomes, Traffic
 from orchestrator.scaling.recurrence import Recurrence, find_period, recurrence_of
 from orchestrator.scaling.state import COARSE, ModelState, PoolState, Recommendation, kept
@@ -66,7 +66,7 @@ def _step_model(
 
     state, timed_s = _time_startups(state, seen, goal, name)
     startup_s = tuning.usual_startup_s if timed_s is None else max(timed_s, tuning.min_startup_s)
-    tick = Tick(seen, goal.targets[name], goal.bounds_of(name), startup_s, tuning)
+    tick = Tick(seen, goal.targets[name], goal.bounds_of(name), startup_s, tuning, goal.caches.get(name, Cache.ENGINE))
 
     demands: Mapping[Role, Demand] = {}
     if traffic:
@@ -207,10 +207,9 @@ def _recommend(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) ->
     tuning, attainment = tick.tuning, tick.targets.attainment
     outlooks = {role: _outlook(state, pool, tick, demands[role]) for role, pool in state.pools.items()}
     options = {
-        role: size.options(role, outlooks[role], demands[role], pool.margin, tick.bounds[role], tuning)
-        for role, pool in state.pools.items()
+        role: size.options(role, outlooks[role], demands[role], pool.margin, tick) for role, pool in state.pools.items()
     }
-    target_miss_rate = size.target_miss_rate(attainment, state.spent.mean, tuning)
+    target_miss_rate = size.target_miss_rate(tick.targets.allowed_misses, state.spent.mean, tuning)
     grow_to = size.cheapest(options, target_miss_rate)
     strictly = size.cheapest(options, target_miss_rate * tuning.shrink_strictness_share)
     shrink_to = {role: size.worth_keeping(grow_to[role], strictly[role], outlooks[role].level) for role in options}
@@ -228,7 +227,9 @@ def _recommend(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) ->
         recommendation = Recommendation(
             Forecast(state.time_s, outlook.level, tick.startup_s, outlook.expected, recurring, state.period_s),
             grow_to=min(needed, most_useful),
-            is_capped=bool(sizes.sizes[0] >= tick.bounds[role].most and sizes.miss_shares[0] > 1 - attainment),
+            is_capped=bool(
+                sizes.sizes[0] >= tick.bounds[role].most and sizes.miss_shares[0] > tick.targets.allowed_misses
+            ),
             window=(*window, (state.age_s, min(shrink_to[role], most_useful) - outlook.recurring_excess)),
             recurring_excess=outlook.recurring_excess,
             peak=outlook.load_for(attainment),
@@ -239,7 +240,7 @@ def _recommend(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) ->
 
 def _outlook(state: ModelState, pool: PoolState, tick: Tick, demand: Demand) -> Outlook:
     def with_recurrence(recurrence: Recurrence | None) -> Outlook:
-        return forecast(pool.fine, recurrence, tick.startup_s, demand.tolerance_s, tick.tuning)
+        return forecast(pool.fine, recurrence, tick, demand.tolerance_s)
 
     period_s, (first_s, last_s) = state.period_s, state.period_found_s
     outlook = with_recurrence(recurrence_of(pool.fine, pool.coarse, period_s, tick.tuning) if period_s else None)

@@ -14,7 +14,6 @@ import numpy as np
 from orchestrator.pools import Role
 from orchestrator.scaling.estimate import Demand, Tick
 from orchestrator.scaling.forecast import Outlook
-from orchestrator.scaling.goal import Bounds
 from orchestrator.scaling.state import Values
 from orchestrator.scaling.tuning import Tuning
 
@@ -29,12 +28,16 @@ class Options(NamedTuple):
     gpus: int  # per worker
 
 
-def options(role: Role, outlook: Outlook, demand: Demand, margin: float, bounds: Bounds, tuning: Tuning) -> Options:
+def options(role: Role, outlook: Outlook, demand: Demand, margin: float, tick: Tick) -> Options:
+    bounds, tuning = tick.bounds[role], tick.tuning
     # Below the expected load a queue would grow for good, however few requests miss at first.
     smallest = max(bounds.clamp(math.floor(outlook.expected) + 1), 1)
     ample = max(bounds.clamp(2 * math.ceil(outlook.loads.max()) + 1), smallest)
     sizes = np.arange(ample, smallest - 1, -1)
-    utilization = outlook.loads * (1 + margin) / sizes[:, None]
+    # An hour's errors cannot show a surge that comes once in five, so a stricter target starts with part of the margin.
+    margin += tuning.max_margin_share * (1 - tick.targets.strictness**-0.5)
+    rewarming = demand.rewarming * np.abs(sizes - tick.seen.pools[role].workers.ready)
+    utilization = (outlook.loads * (1 + margin) + rewarming[:, None]) / sizes[:, None]
     if role.decodes:
         missing = _decode_misses(utilization, _decode_deviation(role, demand, sizes[:, None], tuning))
     else:
@@ -45,9 +48,8 @@ def options(role: Role, outlook: Outlook, demand: Demand, margin: float, bounds:
     return Options(sizes, missing @ outlook.shares, bounds.gpus)
 
 
-def target_miss_rate(attainment: float, spent_share: float, tuning: Tuning) -> float:
+def target_miss_rate(allowed_share: float, spent_share: float, tuning: Tuning) -> float:
     """The share of misses to size for. `spent_share` have missed over the last hours, and only ever lower it."""
-    allowed_share = 1 - attainment
     is_reserve_half_gone = spent_share > allowed_share * (1 + tuning.aim_share) / 2
     return allowed_share * tuning.aim_share * (tuning.shrink_strictness_share if is_reserve_half_gone else 1)
 
@@ -64,7 +66,7 @@ def worth_keeping(needed: int, strictly_needed: int, load: float) -> int:
 
 def next_margin(margin: float, pool_misses: float, model_misses: float, elapsed_s: float, tick: Tick) -> float:
     """An integral controller on the measured shares of misses. It only ever adds to what this module expects."""
-    tuning, allowed = tick.tuning, 1 - tick.targets.attainment
+    tuning, allowed = tick.tuning, tick.targets.allowed_misses
     # A surge is the forecast's to learn from, so it counts only as a few times the allowed share.
     beyond_the_aim = min(model_misses / allowed, _SURGE) - tuning.aim_share
     blame = min(pool_misses / model_misses, 1) if beyond_the_aim > 0 else 1

@@ -113,7 +113,7 @@ def _forecast_in_words(recommendation: Recommendation) -> str:
 
 
 def _is_missing(missing: Ewma, tick: Tick) -> bool:
-    return missing.weight >= 1 and missing.mean > 1 - tick.targets.attainment
+    return missing.weight >= 1 and missing.mean > tick.targets.allowed_misses
 
 
 def _size_to_clear_the_queue(role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> int:

@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 RUNNING_REQUESTS = "dynamo_component_inflight_requests"
+PROMPT_TOKENS = "vllm:prompt_tokens_by_source_total"
 KV_IN_USE = "vllm:kv_cache_usage_perc"
 
 

@@ -1,11 +1,15 @@
 """The part of a spec that the policy may see."""
 
-from orchestrator.scaling.goal import Bounds, Goal, LatencyTargets, Schedule
+from orchestrator.scaling.goal import Bounds, Cache, Goal, LatencyTargets, Schedule
 from orchestrator.spec.model import Model, Spec
 
 
 def targets_of(model: Model) -> LatencyTargets:
     return LatencyTargets(model.targets.ttft, model.targets.itl, model.targets.attainment)
+
+
+def _cache_of(model: Model) -> Cache:
+    return Cache.ENGINE if not model.cache else Cache.SHARED if model.cache.shared else Cache.WORKER
 
 
 def goal_of(spec: Spec) -> Goal:
@@ -18,4 +22,5 @@ def goal_of(spec: Spec) -> Goal:
             name: [Schedule(floor.cron, floor.time_zone, floor.duration, floor.min) for floor in model.schedule]
             for name, model in spec.models.items()
         },
+        caches={name: _cache_of(model) for name, model in spec.models.items()},
     )

@@ -12,11 +12,11 @@ import aiohttp
 
 from orchestrator.pools import Role, Serving, Worker
 from orchestrator.scaling.observation import PoolObservation, Step
-from orchestrator.shared.prometheus import RUNNING_REQUESTS, total
+from orchestrator.shared.prometheus import PROMPT_TOKENS, RUNNING_REQUESTS, samples, total
+from orchestrator.shared.worker_api import SHARED_CACHE_FAULT
 from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.model import Model
 
-PROMPT_TOKENS = "vllm:prompt_tokens_by_source_total"
 TIER_HITS = {"RAM": "lmcache_mp_lookup_hit_l1_tokens_total", "disk": "lmcache_mp_lookup_hit_l2_tokens_total"}
 _MAX_ASKED = 50
 READS, FAILED_READS = "vllm:nixl_bytes_transferred_count", "vllm:nixl_num_failed_transfers_total"
@@ -57,8 +57,10 @@ class EncoderSignals:
         )
 
 
-async def cache_hit_shares(session: aiohttp.ClientSession, workers: Sequence[Worker]) -> dict[str, float]:
+async def cache_hit_shares(session: aiohttp.ClientSession, model: Model, workers: Sequence[Worker]) -> dict[str, float]:
     tokens: Counter[str] = Counter()
+    # LMCache counts the tiers below RAM together.
+    below_ram = "disk" if not model.shared_cache else "disk or shared" if model.cache and model.cache.disk else "shared"
 
     async def ask(worker: Worker) -> None:
         engine, cache = await asyncio.gather(fetch(session, worker.url), fetch(session, worker.cache_url))
@@ -67,11 +69,24 @@ async def cache_hit_shares(session: aiohttp.ClientSession, workers: Sequence[Wor
         if cache:
             # LMCache also counts a hit for what the engine holds, which is then not loaded.
             loaded = total(engine, PROMPT_TOKENS, source="external_kv_transfer")
-            from_disk = min(total(cache, TIER_HITS["disk"]), loaded)
-            tokens.update(RAM=round(loaded - from_disk), disk=round(from_disk))
+            from_below = min(total(cache, TIER_HITS["disk"]), loaded)
+            tokens.update({"RAM": round(loaded - from_below), below_ram: round(from_below)})
 
     await asyncio.gather(*map(ask, workers[:_MAX_ASKED]))
     return {tier: count / all_tokens for tier, count in tokens.items()} if (all_tokens := tokens.pop("all", 0)) else {}
+
+
+def shared_cache_faults(pages: Iterable[str]) -> list[str]:
+    """From the pages of workers' cache servers."""
+    found = (sample.labels for page in pages for sample in samples(page, SHARED_CACHE_FAULT))
+    return sorted({f"{labels['store']}: {labels['cause']}" for labels in found})
+
+
+async def shared_cache_problem(session: aiohttp.ClientSession, model: Model, serving: Serving) -> str | None:
+    """Only the workers can reach the store, so a few of them are asked."""
+    urls = [worker.cache_url for pool in serving.workers.values() for worker in pool if worker.cache_url]
+    pages = await asyncio.gather(*(fetch(session, url) for url in urls[:_ASKED_AT_ONCE] if model.shared_cache))
+    return next(iter(shared_cache_faults(pages)), None)
 
 
 class Counts(NamedTuple):

@@ -23,6 +23,7 @@ Controller = Callable[[float, ModelObservation], Mapping[Role, int]]
 _MAX_REQUESTS_PER_RANK = 256  # the simulator's default
 _LONGEST_ANSWER_S, _MAX_RUNS = 2 * 3600, 8
 _MAX_LOOKS = 10  # at the traffic in one tick; each costs as much time as simulating a few requests
+_INSTANT_GB_PER_S = 10_000.0
 _NEARLY = 0.9  # of the ITL target; with a lower mean, hardly any request misses it
 JAMMED = "unanswered when the simulator jammed on a decode worker's full KV"
 
@@ -77,6 +78,18 @@ def write_requests(requests: Iterable[Request], path: Path) -> RequestsFile:
     return RequestsFile(path, last.block_tokens, last.due_s)
 
 
+def with_shared_tier(engine: Mapping[str, Any], tokens: int) -> dict[str, Any]:
+    """In place of each worker's RAM tier, and so fast that it takes no time."""
+    speeds = dict.fromkeys(("h2d", "d2h", "shared_h2d", "shared_d2h"), _INSTANT_GB_PER_S)
+    tier = {"scope": "cluster_shared", "kv_layout_id": "trimtab", "num_host_blocks": tokens // engine["block_size"] + 1}
+    return {**engine, "native_host_offload": tier | {f"{way}_bandwidth_gbps": speed for way, speed in speeds.items()}}
+
+
+def key_of(due_s: float, input_tokens: int) -> tuple[int, int]:
+    """What tells one request from another, since the simulator's outcomes name no row."""
+    return round(due_s * 1e6), input_tokens
+
+
 def write_without(requests: RequestsFile, left_out: Iterable[Outcome], path: Path) -> RequestsFile:
     with path.open("wb") as file:
         file.writelines(line for line, _ in _rows_without(requests, left_out))
@@ -84,8 +97,8 @@ def write_without(requests: RequestsFile, left_out: Iterable[Outcome], path: Pat
 
 
 def _rows_without(requests: RequestsFile, outcomes: Iterable[Outcome]) -> Iterator[tuple[bytes, Outcome]]:
-    # The simulator counts from its first request, and its outcomes name no row.
-    counts, first_ms = Counter((round(one.due_s * 1e6), one.input_tokens) for one in outcomes), None
+    # The simulator counts from its first request.
+    counts, first_ms = Counter(key_of(one.due_s, one.input_tokens) for one in outcomes), None
     with requests.path.open("rb") as lines:
         for line in lines:
             row = msgspec.json.decode(line)

@@ -28,15 +28,19 @@ from orchestrator.scaling.observation import TICK_S, ModelObservation, Observati
 from orchestrator.scaling.policy import Policy
 from orchestrator.scaling.timeline import EventRecorder, History
 from orchestrator.scaling.tuning import Tuning
+from orchestrator.simulator.cache_hits import HitCosts, SharedTier, Surcharge, with_hit_costs
 from orchestrator.simulator.dynamo import (
     Cluster,
     Controller,
     RequestsFile,
+    key_of,
     run_simulator,
+    with_shared_tier,
     write_requests,
     write_without,
 )
-from orchestrator.simulator.subject import Subject
+from orchestrator.simulator.subject import ASSUMED_SHARED_BYTES, Subject
+from orchestrator.sizing.memory import shared_cache_bytes
 from orchestrator.spec.model import Model
 from orchestrator.traffic.request import Cost, Outcome, Request, token_totals
 
@@ -79,6 +83,7 @@ class Replay:
     cluster: Cluster
     requests: RequestsFile
     refused: Sequence[Outcome]
+    surcharges: Mapping[tuple[int, int], Surcharge]  # by `key_of`
     prices: Mapping[Role, float] | None = None  # per GPU-hour
 
     def run(self, controller: Controller | None = None) -> Replayed:
@@ -102,7 +107,10 @@ class Replay:
             is_late = ticks.asleep_for_s(outcome.due_s) > self.model.wake_timeout
             return Outcome(outcome.due_s, outcome.input_tokens, error=NOT_AWAKE) if is_late else outcome
 
-        outcomes = [*map(as_the_gateway_ends_it, run.outcomes), *shed, *self.refused]
+        outcomes = [
+            *map(self._as_its_client_saw_it, [*map(as_the_gateway_ends_it, run.outcomes), *shed]),
+            *self.refused,
+        ]
         pools = self.model.pools.by_role()
         gpu_hours = {role: seconds * pools[role].gpus / 3600 for role, seconds in run.worker_seconds.items()}
         cost = None
@@ -110,6 +118,17 @@ class Replay:
             total, tokens = sum(hours * self.prices[role] for role, hours in gpu_hours.items()), token_totals(outcomes)
             cost = Cost.of(total, run.duration_s / 3600, tokens["input"], tokens["output"])
         return Replayed(outcomes, sum(gpu_hours.values()), cost)
+
+    def _as_its_client_saw_it(self, outcome: Outcome) -> Outcome:
+        if not (surcharge := self.surcharges.get(key_of(outcome.due_s, outcome.input_tokens))):
+            return outcome
+        recomputed = surcharge.recomputed_tokens if outcome.cached_tokens >= surcharge.kept_tokens > 0 else 0
+        return replace(
+            outcome,
+            due_s=outcome.due_s - surcharge.loading_s,
+            ttft_s=outcome.ttft_s and outcome.ttft_s + surcharge.loading_s,
+            cached_tokens=min(outcome.cached_tokens + recomputed, outcome.input_tokens),
+        )
 
 
 class _Recording:
@@ -148,17 +167,39 @@ def cluster_of(subject: Subject, folder: Path) -> Cluster:
     router: dict[str, Any] | None = None
     if (settings := router_settings(model)).kv_aware:
         router = {"decode_active_request_weight": settings.request_weight}
+        if model.cache and model.cache.shared:
+            router["host_cache_hit_weight"] = (
+                1.0  # the autoscaler gets the router's hit rate, which must count them whole
+            )
         if policy := replace(settings, most_waiting=_NO_LIMIT).queue_policy():
             if not (file := folder.absolute() / "router-policy.yaml").exists() or file.read_text() != policy:
                 file.write_text(policy)  # only then, since other replays may be reading it
             router["router_policy_config"] = str(file)
     return Cluster(
-        engines={role: simulated_engine(model, role, subject.shape) for role in pools},
+        engines={role: _engine_of(subject, role) for role in pools},
         sizes={role: pool.initial_size for role, pool in pools.items()},
         startup_s=subject.startup_s,
         router=router,
         targets=subject.targets,
     )
+
+
+def _engine_of(subject: Subject, role: Role) -> dict[str, Any]:
+    engine = simulated_engine(subject.model, role, subject.shape)
+    shared = _shared_tier_of(subject) if role.prefills else None
+    # `cache_hits` decides what is evicted, so the simulator only needs room, also for the ids that were changed.
+    return with_shared_tier(engine, 2 * (shared.tokens + shared.local_tokens)) if shared else engine
+
+
+def _shared_tier_of(subject: Subject) -> SharedTier | None:
+    model = subject.model
+    if not (model.cache and model.cache.shared):
+        return None
+    engine = simulated_engine(model, next(role for role in model.pools.by_role() if role.prefills), subject.shape)
+    own_blocks = max(engine["num_gpu_blocks"], engine["native_host_offload"]["num_host_blocks"]) * ranks_of(engine)
+    per_token = engine["kv_cache_bytes_per_token"]
+    tokens = (shared_cache_bytes(model.cache.shared) or ASSUMED_SHARED_BYTES) // per_token
+    return SharedTier(tokens, own_blocks * engine["block_size"], per_token, model.simulated.shared_cache_gb_per_s * 1e9)
 
 
 def longest_request(subject: Subject) -> int:
@@ -168,22 +209,27 @@ def longest_request(subject: Subject) -> int:
     return int(min(held, model.engine.max_model_len or (shape.context_tokens if shape else None) or math.inf))
 
 
+_Written = tuple[RequestsFile, list[Outcome], dict[tuple[int, int], Surcharge]]
+
+
 class Replays:
-    """Of the same requests on any hardware. Those that a subject can take are written once for each length limit."""
+    """Of the same requests on any hardware. They are written once for each length limit and cost of a hit."""
 
     def __init__(self, requests: Sequence[Request], folder: Path, scratch: Path) -> None:
         self._requests, self._folder, self._scratch = requests, folder, scratch
         self._longest = max(request.input_tokens + request.output_tokens for request in requests)
-        self._written: dict[int, tuple[RequestsFile, list[Outcome]]] = {}
+        self._written: dict[tuple[int, HitCosts | None], _Written] = {}
+        self._have_ids = any(request.block_ids for request in requests)
         self._lock = threading.Lock()
 
     def of(self, subject: Subject) -> Replay:
         with self._lock:
-            if (limit := min(longest_request(subject), self._longest + 1)) not in self._written:
-                self._written[limit] = self._write(limit)
-            return Replay(subject.model, cluster_of(subject, self._folder), *self._written[limit], subject.prices)
+            costs = HitCosts(subject.model.simulated.profile, _shared_tier_of(subject)) if self._have_ids else None
+            if (key := (min(longest_request(subject), self._longest + 1), costs)) not in self._written:
+                self._written[key] = self._write(*key)
+            return Replay(subject.model, cluster_of(subject, self._folder), *self._written[key], subject.prices)
 
-    def _write(self, limit: int) -> tuple[RequestsFile, list[Outcome]]:
+    def _write(self, limit: int, costs: HitCosts | None) -> _Written:
         refused = [Outcome(r.due_s, r.input_tokens, error=TOO_LONG) for r in self._requests if r.input_tokens >= limit]
         if len(refused) == len(self._requests):
             raise InputError(f"All {len(refused):,} prompts are longer than the {limit:,} tokens that a worker takes")
@@ -192,7 +238,17 @@ class Replays:
             for r in self._requests
             if r.input_tokens < limit
         )
-        return write_requests(fitting, self._scratch / f"requests-{limit}.jsonl"), refused
+        path = self._scratch / f"requests-{len(self._written)}.jsonl"
+        if not costs:
+            return write_requests(fitting, path), refused, {}
+        changed = with_hit_costs(fitting, costs)
+        first_ms = round(changed[0][0].due_s * 1000, 3)  # the simulator counts from its first request
+        surcharges = {
+            key_of((round(request.due_s * 1000, 3) - first_ms) / 1000, request.input_tokens): surcharge
+            for request, surcharge in changed
+            if surcharge.loading_s or surcharge.recomputed_tokens
+        }
+        return write_requests((request for request, _ in changed), path), refused, surcharges
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cache.shared import MEASURED_GB_PER_S
 from orchestrator.errors import InputError
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Goal, LatencyTargets
@@ -20,8 +21,10 @@ from orchestrator.spec.gpus import ASSUMED_GPU
 from orchestrator.spec.load import check_document, read_document
 from orchestrator.spec.model import Engine, Model
 from orchestrator.spec.pool import TimedPool
+from orchestrator.spec.units import GIB, format_size
 
 _USUAL_STARTUP_S = 90.0
+ASSUMED_SHARED_BYTES = 256 * GIB
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def _with_the_cpus_limits(data: Any) -> Any:
 
 
 def _assumptions(model: Model) -> list[str]:
-    simulated = model.simulated
+    simulated, shared = model.simulated, model.cache and model.cache.shared
     unnamed = [role for role, pool in model.pools.by_role().items() if gpu_of(model, pool) is ASSUMED_GPU]
     is_timed = all(isinstance(pool, TimedPool) for pool in model.pools.by_role().values())
     is_sized = simulated.kv_blocks or names_a_gpu(model) or is_timed
@@ -85,6 +88,11 @@ def _assumptions(model: Model) -> list[str]:
         "a worker's KV size is a guess; set simulated.gpu or simulated.kvBlocks": not is_sized,
         f"workers are taken to start in {_USUAL_STARTUP_S:.0f} s; set simulated.startup": simulated.startup is None,
         "router.localPrefill is not simulated": model.router.local_prefill is not LocalPrefill.NEVER,
+        f"the shared cache is taken to hold {format_size(ASSUMED_SHARED_BYTES)}; set its size": shared
+        and not shared.size,
+        f"the shared cache is taken to move {MEASURED_GB_PER_S:g} GB/s; set simulated.sharedCacheGBps": (
+            shared and simulated.shared_cache_gb_per_s == MEASURED_GB_PER_S
+        ),
         "the disk tier is not simulated": model.cache and model.cache.disk,
     }
     return [note for note, applies in notes.items() if applies]

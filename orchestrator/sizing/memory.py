@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from cache.tiers import Tiers
+from cache.tiers import EVICTION_WATERMARK, Tiers
 from orchestrator.pools import Role
 from orchestrator.sizing.footprint import Footprint, is_on_gpus, kv_value_bytes
 from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.choices import Compression, EngineKind
-from orchestrator.spec.model import Model, Pool
+from orchestrator.spec.model import Model, Pool, SharedCache
 from orchestrator.spec.units import GIB, MIB
 
+SHARED_TIER = "shared by all"
 _CACHE_SERVER_BYTES = 1 * GIB
 _COMPILER_BYTES = 8 * GIB  # what nvcc takes for the largest of FlashInfer's kernels
 _STARTING_PROCESS_BYTES = 2 * GIB
@@ -68,7 +69,15 @@ def tier_sizes(model: Model, role: Role, shape: ModelShape | None) -> list[TierS
         if tiers.disk_bytes:
             tokens = tiers.disk_tokens(per_token, kv_value_bytes(model, shape)) if per_token else None
             sizes.append(TierSize("disk", tiers.disk_bytes, tokens))
+        if model.cache and (shared := model.cache.shared):
+            kept = shared_cache_bytes(shared)
+            sizes.append(TierSize(SHARED_TIER, shared.size, kept // per_token if kept and per_token else None))
     return sizes
+
+
+def shared_cache_bytes(shared: SharedCache) -> int | None:
+    """What it keeps. A folder's janitor leaves room for what is written between its rounds."""
+    return shared.size and int(shared.size * (EVICTION_WATERMARK if shared.path else 1))
 
 
 def engine_tier(model: Model, pool: Pool, shape: ModelShape | None, request_tokens: int | None = None) -> TierSize:

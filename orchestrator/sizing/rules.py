@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from orchestrator.pools import PoolKey, Role
+from orchestrator.sizing.cache_rules import review_cache, review_tiers
 from orchestrator.sizing.fit import review_fit, review_hybrid, review_layout
-from orchestrator.sizing.footprint import Footprint, is_on_gpus, kv_value_bytes
-from orchestrator.sizing.memory import memory_parts, tier_sizes
+from orchestrator.sizing.footprint import Footprint, is_on_gpus
+from orchestrator.sizing.memory import memory_parts
 from orchestrator.sizing.pairing import review_pairing
 from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.choices import (
     REASONING_PARSERS,
     TOOL_CALL_PARSERS,
-    Compression,
     EngineKind,
     LocalPrefill,
     RouterMode,
@@ -24,7 +24,6 @@ from orchestrator.spec.model import Model, Pool, Spec
 from orchestrator.spec.units import MIB, format_size
 
 _MIN_SHARED_MEMORY = 256 * MIB
-_MIN_TIER = MIB
 _BLOCK_MULTIPLE = {EngineKind.CPU: 32, EngineKind.GPU: 16, EngineKind.MOCK: 2}
 
 
@@ -113,7 +112,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     yield from _source(model, shape)
     yield from _parsers(model)
     yield from _engine(model, shape)
-    yield from _cache(model, shape)
+    yield from review_cache(model, shape)
     yield from _schedule(model)
     yield from _local_prefill(model)
     yield from review_pairing(model, shape)
@@ -121,7 +120,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
         yield from _bounds(role, pool)
         yield from _devices(model, role, pool, shape)
         yield from _memory(model, role, pool, shape)
-        yield from _tiers(model, role, shape)
+        yield from review_tiers(model, role, shape)
         for section, message in forbidden(pool.args, pool.env, per_pool=role is not Role.AGGREGATED):
             yield error(message, "pools", role, section)
 
@@ -206,41 +205,3 @@ def _memory(model: Model, role: Role, pool: Pool, shape: ModelShape | None) -> I
         detail = ", ".join(f"{format_size(size)} for {part}" for part, size in parts.items())
         needs = f"a worker needs {format_size(sum(parts.values()))} ({detail})"
         yield error(f"{format_size(pool.memory)} is too little: {needs}", "pools", role, "memory")
-
-
-def _cache(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
-    if model.cache is None:
-        return
-    disk = model.cache.disk
-    for size, path in [(model.cache.cpu, ["cpu"]), (disk.size if disk else None, ["disk", "size"])]:
-        if size and size < _MIN_TIER:
-            yield error(f"{format_size(size)} is too small for a tier; give a unit, like {size}Gi", "cache", *path)
-    if disk and model.engine.kind is EngineKind.MOCK:
-        yield note("simulated workers have no disk tier", "cache", "disk")
-    if disk and disk.compression is Compression.FP8:
-        where = ("cache", "disk", "compression")
-        if kv_value_bytes(model, shape) == 1:
-            yield error("the KV cache is fp8 already; remove this key", *where)
-        else:
-            yield warning("fp8 is lossy: answers can change after a disk hit", *where)
-
-
-def _tiers(model: Model, role: Role, shape: ModelShape | None) -> Iterator[Finding]:
-    sizes = tier_sizes(model, role, shape)
-    on_gpu = model.engine.kind is EngineKind.GPU
-    longest = model.engine.max_model_len or (shape.context_tokens if shape and on_gpu else None)
-    ranks = model.pools.by_role()[role].data_parallel
-    own = None if sizes[0].tokens is None else sizes[0].tokens // ranks
-    if model.engine.kv_cache_size and longest and own is not None and own < longest and role is not Role.ENCODE:
-        too_few = f"holds {own:,} tokens on each {role} rank, less than one request of {longest:,}"
-        yield error(f"{too_few}; raise it, or lower maxModelLen", "engine", "kvCacheSize")
-    for upper, lower, path in zip(sizes, sizes[1:], [("cpu",), ("disk", "size")], strict=False):
-        if lower.tokens is not None and lower.tokens < model.engine.block_size:
-            yield error(f"the {lower.name} tier cannot hold one block of KV; raise it", "cache", *path)
-        elif lower.tokens and upper.tokens and lower.tokens <= upper.tokens:
-            about = "about " if upper.estimated else ""
-            yield warning(
-                f"the {lower.name} tier keeps {lower.tokens:,} tokens and the {upper.name} cache above it "
-                f"{about}{upper.tokens:,}, so it will rarely hold anything that is not there too; raise it",
-                *("cache", *path),
-            )

@@ -14,7 +14,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from safetensors import SafetensorError, safe_open
 
 from orchestrator.shared.source_names import S3, SourceError, is_in_registry, is_on_hub, split_commit
-from orchestrator.sizing.architecture import KvCache, RecurrentState, Weight, parts_of
+from orchestrator.sizing.architecture import KvCache, RecurrentState, Use, Weight, parts_of
 from orchestrator.sizing.config import Config, layers_of
 from orchestrator.sizing.quantization import has_fp8_kv, quantized
 from orchestrator.sources import s3
@@ -22,6 +22,7 @@ from orchestrator.spec.engine_args import value_of
 from orchestrator.spec.model import Model
 
 _TIMEOUT_S = 3
+_EXPERTS_PER_TOKEN = ("num_experts_per_tok", "num_experts_per_token", "moe_top_k", "top_k_experts")
 _CONFIG, _MODELOPT_CONFIG = "config.json", "hf_quant_config.json"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 
@@ -130,6 +131,7 @@ class ModelShape:
     attention_heads: int
     kv_heads: int
     parameters: int  # an estimate
+    active_share: float  # of the routed experts, those that one token passes
     context_tokens: int | None
     weights: tuple[Weight, ...]
     caches: tuple[KvCache, ...]
@@ -158,12 +160,18 @@ class ModelShape:
             caches=caches,
             states=tuple(part for part in parts if isinstance(part, RecurrentState)),
             experts=config.experts,
+            active_share=config.number(*_EXPERTS_PER_TOKEN, default=1) / (config.experts or 1),
             is_latent=bool(config.get("kv_lora_rank") or config.get("compress_ratios")),
             has_fp8_kv=has_fp8_kv(config),
             has_unusual_attention=_has_unusual_attention(outer),
             quantization=(config.get("quantization_config") or {}).get("quant_method"),
             is_weighed=weights is not None,
         )
+
+    @property
+    def active_parameters(self) -> float:
+        routed = sum(weight.parameters for weight in self.weights if weight.use is Use.EXPERTS)
+        return self.parameters - routed * (1 - self.active_share)
 
     def weight_bytes(self, value_bytes: int = 2) -> int:
         return round(sum(weight.parameters * (weight.bits or 8 * value_bytes) for weight in self.weights) / 8)

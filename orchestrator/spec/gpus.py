@@ -41,6 +41,10 @@ GPUS = {
         Gpu("gb300", 284_208 * MIB, "gb300", per_node=4, generation=BLACKWELL),
     ]
 }
+# Dense 16-bit teraflops from the data sheets, rounded. They only serve to warn of a slow cache.
+TERAFLOPS = {"l4": 120, "a30": 165, "b60": 100, "l40s": 360, "rtx_pro_6000_server": 500, "h100_pcie": 760}
+TERAFLOPS |= {"a100": 310, "a100_pcie": 310, "h100": 990, "h200": 990}
+TERAFLOPS |= {"b200": 2250, "b300": 2250, "gb200": 2500, "gb300": 2500}
 # What the nodes of each type are labelled with: by NVIDIA's feature discovery, on GKE, and by Karpenter on AWS.
 NODE_LABELS = {
     "nvidia.com/gpu.product": {

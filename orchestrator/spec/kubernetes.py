@@ -84,6 +84,12 @@ class Database(Section):
     """It also gets the controller's `nodeSelector` and `tolerations`. A change applies when the pod is next deleted."""
 
 
+class SharedCacheServers(Section):
+    image: str = "valkey/valkey:9"
+    """It needs `sh` and `valkey-server`."""
+    pod: Pod = Field(default_factory=Pod)
+
+
 class ModelCache(Section):
     claim: str | None = None
     """An existing claim that many pods can write to."""
@@ -125,6 +131,8 @@ class Kubernetes(Section):
     """An existing Secret with a PostgreSQL URL under `url`, for usage and records. If absent, the chart runs one."""
     database: Database = Field(default_factory=Database)
     """The PostgreSQL that the chart runs."""
+    shared_cache: SharedCacheServers = Field(default_factory=SharedCacheServers)
+    """The Valkey pods of a model's `cache.shared`."""
     model_cache: ModelCache = Field(default_factory=ModelCache)
     """Where downloaded models are kept. If absent, each pod downloads its own."""
     gpu_nodes: dict[GpuName, dict[str, Text]] = Field(default_factory=dict)

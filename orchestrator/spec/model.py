@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from cache.shared import MEASURED_GB_PER_S, shard_count
 from orchestrator.pools import PoolKey, Role
 from orchestrator.shared.addresses import http_url
 from orchestrator.shared.source_names import MOCK_TOKENIZER, REGISTRY_FORMS, S3, is_well_formed
@@ -114,11 +116,60 @@ class Disk(Section):
     """For `volume: claim`. The cluster's default if absent."""
 
 
+def _store_url(text: str) -> str:
+    url = urlsplit(text.strip() if "://" in text else f"valkey://{text.strip()}")
+    with suppress(ValueError):  # a port that is no number
+        is_plain = url.port != 0 and re.fullmatch(r"/?\d*", url.path) and not (url.query or url.fragment)
+        if url.scheme in ("valkey", "valkeys", "redis", "rediss") and url.hostname and is_plain:
+            return url.geturl()
+    raise ValueError("write it as valkey://HOST:6379, or valkeys:// for TLS; redis:// and rediss:// work too")
+
+
+class SharedCache(Section):
+    size: Bytes | None = None
+    """Of the Valkey that trimtab runs, or the cap of `path`. With `url`, only `check` and replays use it."""
+    url: Annotated[Text, AfterValidator(_store_url)] | None = None
+    """Your own Valkey or Redis, as `valkey://HOST:6379`, or `valkeys://` for TLS. Not in cluster mode."""
+    path: SpecPath | None = None
+    """A folder that all workers see."""
+    retention: PositiveSeconds | None = None
+    """KV is deleted this long after it was written. That of `disk` if absent."""
+    shards: Annotated[Count, Field(le=100)] | None = None
+    """Valkey servers to spread `size` over. If absent, one for each 4 GiB up to eight, and then one for each 64 GiB."""
+    password_secret: str | None = None
+    """Kubernetes only: an existing Secret with the password for `url` under `password`."""
+    claim: str | None = None
+    """Kubernetes only: an existing claim that many pods can write to, which is mounted at `path`."""
+
+    @model_validator(mode="after")
+    def _one_store(self) -> Self:
+        if self.url and self.path:
+            raise ValueError("set either url or path")
+        if not (self.size or self.url):
+            raise ValueError("set size, which caps the folder" if self.path else "set size, url, or path with size")
+        if self.shards and (self.url or self.path):
+            raise ValueError("shards is for the Valkey that trimtab runs; remove it, or url and path")
+        if (self.password_secret and not self.url) or (self.claim and not self.path):
+            raise ValueError("passwordSecret goes with url, and claim with path")
+        return self
+
+    @property
+    def own_shards(self) -> int:
+        """The Valkey servers that trimtab runs."""
+        return 0 if self.url or self.path or not self.size else self.shards or shard_count(self.size)
+
+
 class Cache(Section):
     cpu: Bytes
     """RAM tier per worker, whatever its GPU count. The disk tier is read and written through it."""
     disk: Disk | None = None
     """Disk tier."""
+    shared: SharedCache | None = None
+    """A tier that all workers share, and that outlives them."""
+
+    @property
+    def shared_retention(self) -> float | None:
+        return (self.shared and self.shared.retention) or (self.disk and self.disk.retention) or None
 
 
 def _located(source: str, info: ValidationInfo) -> str:
@@ -168,6 +219,9 @@ class Simulated(Section):
     """Size of one token's KV. From the model's configuration if absent."""
     transfer_gb_per_s: float = Field(25.0, gt=0, alias="transferGBps")
     """Speed of the link from prefill to decode, in gigabytes a second."""
+    shared_cache_gb_per_s: float = Field(MEASURED_GB_PER_S, gt=0, allow_inf_nan=False, alias="sharedCacheGBps")
+    """Speed of the shared cache, in gigabytes a second for all workers together. The default was measured on one
+    Valkey."""
     startup: Seconds | None = None
     """How long a worker takes to start. If absent, no time on `mock`, and 90 s in a replay."""
     tokenizer: Source | None = None
@@ -265,6 +319,17 @@ class Model(Section):
 
     def cache_of(self, role: Role) -> Cache | None:
         return self.cache if role.prefills else None
+
+    @property
+    def shared_cache(self) -> SharedCache | None:
+        """The one that its workers use. Mock workers use none."""
+        return self.cache.shared if self.cache and self.engine.kind is not EngineKind.MOCK else None
+
+    @property
+    def shard_sizes(self) -> list[int]:
+        """In bytes, of each Valkey server that trimtab runs for it."""
+        shared = self.shared_cache
+        return [(shared.size or 0) // shared.own_shards for _ in range(shared.own_shards)] if shared else []
 
     def shared_memory_of(self, pool: Pool) -> int:
         usual = {EngineKind.GPU: 2 * GIB * pool.gpus, EngineKind.CPU: 256 * MIB, EngineKind.MOCK: 0}

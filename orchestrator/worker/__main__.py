@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import subprocess
 import sys
 import time
 from contextlib import ExitStack, nullcontext
@@ -15,11 +16,13 @@ from orchestrator.sources.resolve import fetch
 
 from . import adapters, dynamo_hooks
 from .cache_server import CacheEndpoint, cache_server
-from .disk_slot import DiskSlot, stored_kv_identity
+from .disk_slot import DiskSlot
 from .gpu.checks import set_up_or_exit, uses_gpus
+from .kv_identity import shared_kv_identity, stored_kv_identity
 from .lifecycle import Drain, Heartbeat, Settings
 from .pages import serve_pages
 from .records import forwarded_records
+from .shared_cache import tier
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -44,6 +47,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--disk-keep-bytes", type=int)
     parser.add_argument("--disk-layout")
     parser.add_argument("--disk-retention", type=float)
+    parser.add_argument("--shared-cache", type=json.loads, help="its scope, layout and folder, as JSON")
     return parser.parse_args(words)
 
 
@@ -73,14 +77,28 @@ def _notice_lost_tools() -> None:
         sys.argv.append(f"--{FLAG}={template}")
 
 
+def _gpu_types() -> list[str]:
+    """vLLM picks its attention backend by them, and with it the order of the values in a block."""
+    if not uses_gpus(os.environ):
+        return []
+    listed = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
+    return sorted(set(listed.splitlines()))
+
+
 def _start_cache(options: argparse.Namespace, settings: Settings, stack: ExitStack) -> None:
     slot = None
     if options.disk_folder:
         identity = stored_kv_identity(options.disk_layout, Path(dynamo_hooks.argument("model")))
         slot = DiskSlot(options.disk_folder, identity, options.disk_keep_bytes, lambda: settings.now().retention_s)
         stack.enter_context(slot)
+    shared = None
+    if given := options.shared_cache:
+        identity = shared_kv_identity(given["layout"], Path(dynamo_hooks.argument("model")), _gpu_types())
+        shared = tier.Config(given["scope"], identity, given["path"], options.settings and str(options.settings))
+        shared.export()
     stack.enter_context(cache_server(options.cache_server, options.cache_http_port, slot.files if slot else None))
-    CacheEndpoint(options.cache_http_port, slot).serve(os.environ["DYN_SYSTEM_HOST"], options.cache_stats_port)
+    endpoint = CacheEndpoint(options.cache_http_port, slot, shared.stores() if shared else [])
+    endpoint.serve(os.environ["DYN_SYSTEM_HOST"], options.cache_stats_port)
 
 
 def _run_frontend(options: argparse.Namespace, settings: Settings) -> None:

@@ -12,13 +12,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
 from .disk_slot import DiskSlot
 from .pages import serve_pages
+from .shared_cache.store import Store
 
 API_KEY = "LMCACHE_API_KEY"  # a worker's own, which its server reads from the environment
 _POLL_S = 0.2
@@ -72,16 +73,17 @@ def _end_worker_with(server: "subprocess.Popen[bytes]", leaving: threading.Event
 
 
 class CacheEndpoint:
-    def __init__(self, admin_port: int, slot: DiskSlot | None) -> None:
-        self._admin_port, self._slot = admin_port, slot
+    def __init__(self, admin_port: int, slot: DiskSlot | None, shared: Sequence[Store] = ()) -> None:
+        self._admin_port, self._slot, self._shared = admin_port, slot, shared
 
     def metrics(self) -> bytes:
         return ask_cache(self._admin_port, "GET", "/metrics")
 
     def purge(self) -> bytes:
-        """Answers with the number of files deleted."""
+        """Answers with the number of files and shared chunks deleted."""
         ask_cache(self._admin_port, "POST", "/cache/clear")
-        return b"%d" % (self._slot.expire() if self._slot else 0)
+        files = self._slot.expire() if self._slot else 0
+        return b"%d" % (files + sum(store.purge() for store in self._shared))
 
     def leave_to_disk(self, newer_s: float) -> bytes:
         """Drops from RAM what the disk has stored this recently, so that its next use must read it back."""

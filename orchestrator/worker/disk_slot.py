@@ -5,7 +5,6 @@ room, and go, oldest first, as new ones arrive.
 """
 
 import fcntl
-import hashlib
 import itertools
 import math
 import os
@@ -14,42 +13,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Self, TextIO
 
-_MODEL_FILES = ("*config.json", "*.safetensors", "*.bin", "*.pt", "*.gguf", "*.py")
-_SAMPLES_PER_FILE, _SAMPLE_BYTES = 128, 4096  # reading all of a large model twice would add minutes to each start
-_KV_FORMAT = 2  # raise it when stored KV gets another meaning, or when what an earlier release stored may be wrong
 _MIN_PAUSE_S = 0.5
 _MAX_PAUSE_S = 600
 _NEW_RETENTION_S = 5  # after which a change of it is noticed
 _PAUSE_PER_SCAN = 20  # so that scanning a huge folder takes a twentieth of a core
-
-
-def weights_digest(model: Path) -> str:
-    """The same for every copy of a folder. It samples each file, so it can miss a change to a very small part."""
-    digest = hashlib.sha256()
-    for path in _files(model):
-        size = path.stat().st_size
-        digest.update(f"{path.name} {size}".encode())
-        with path.open("rb", buffering=0) as file:
-            for offset in range(0, size, max(size // _SAMPLES_PER_FILE, _SAMPLE_BYTES)):
-                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
-    return digest.hexdigest()[:16]
-
-
-def stored_kv_identity(layout: str, model: Path) -> str:
-    """Stricter, since a cache that is dropped in error costs only time: any file that was written anew counts."""
-    is_hub_commit = model.parent.name == "snapshots"  # which never changes, however often it is downloaded
-    written = model.name if is_hub_commit else [path.stat().st_mtime_ns for path in _files(model)]
-    packages = sorted(f"{package.name} {package.version}" for package in distributions())
-    identity = (_KV_FORMAT, layout, weights_digest(model), written, packages)
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-
-
-def _files(model: Path) -> list[Path]:
-    return sorted(path for pattern in _MODEL_FILES for path in model.glob(pattern))
 
 
 class DiskSlot:

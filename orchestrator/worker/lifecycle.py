@@ -25,6 +25,8 @@ class Settings:
     step_s: float
     retention_s: float | None
     file: Path | None = None
+    shared_bytes: int | None = None  # this and the next are of the shared tier, and come only from the file
+    shared_retention_s: float | None = None
 
     def now(self) -> Self:
         """Those of the command line hold until the file says otherwise."""

@@ -10,7 +10,7 @@ import jsonschema
 import openai
 import pytest
 
-from orchestrator.signals.worker_metrics import PROMPT_TOKENS
+from orchestrator.shared.prometheus import PROMPT_TOKENS
 from tests.support.adapters import make_adapter
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab

@@ -7,8 +7,7 @@ import httpx
 import psutil
 import pytest
 
-from orchestrator.shared.prometheus import RUNNING_REQUESTS
-from orchestrator.signals.worker_metrics import PROMPT_TOKENS
+from orchestrator.shared.prometheus import PROMPT_TOKENS, RUNNING_REQUESTS
 from tests.support import vllm_plugin
 from tests.support.client import Answer, ask, fresh_prompt, metric, page
 from tests.support.deployment import running

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from orchestrator.client import embedding_part
-from orchestrator.signals.worker_metrics import PROMPT_TOKENS
+from orchestrator.shared.prometheus import PROMPT_TOKENS
 from orchestrator.traffic.pictures import QUESTION, image_part, picture
 from tests.support.client import metric
 from tests.support.deployment import running

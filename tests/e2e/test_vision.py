@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.client import embedding_part
 from orchestrator.control.api.client import ControlClient
-from orchestrator.signals.worker_metrics import PROMPT_TOKENS, TIER_HITS
+from orchestrator.shared.prometheus import PROMPT_TOKENS
+from orchestrator.signals.worker_metrics import TIER_HITS
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running
 from tests.support.specs import QUICK_CPU, write_spec

@@ -14,11 +14,12 @@ from tests.support.deployment import trimtab
 from tests.support.specs import model_section, offline_model, write_spec
 
 # A new key goes here, or into a list of the source.
-ELSEWHERE_IN_A_REVISION = {"engine.image", "router.local_prefill", "pools"}
+ELSEWHERE_IN_A_REVISION = {"engine.image", "router.local_prefill", "pools", "cache.shared.shards"}
 NOT_IN_A_REVISION = {
     *("targets.ttft", "targets.itl", "targets.attainment", "weight", "idle_after", "wake_timeout", "schedule"),
     *("engine.drain_timeout", "engine.step_timeout", "router.queue", "router.max_waiting", "router.migration_limit"),
     *("cache.disk.retention", "cache.disk.volume", "cache.disk.storage_class", "batch.grows_pools"),
+    *("cache.shared.size", "cache.shared.retention", "simulated.shared_cache_gb_per_s"),
 }
 NOT_IN_A_POOLS_REVISION = {
     *("min", "max", "initial", "memory", "shared_memory", "pod.patch", "pod.tolerations", "pod.priority_class_name"),

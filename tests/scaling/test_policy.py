@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling.decision import Reason
-from orchestrator.scaling.goal import Bounds
+from orchestrator.scaling.goal import Bounds, Cache
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Step, Traffic
 from orchestrator.scaling.policy import step
 from orchestrator.scaling.tuning import Tuning
@@ -278,3 +278,27 @@ def test_misses_beyond_the_aim_make_the_sizes_more_cautious_and_none_never_make_
 def test_there_are_few_settings_and_each_has_a_reason():
     documented = re.findall(r'^    (\w+): float = \S+\n    """', inspect.getsource(Tuning), re.MULTILINE)
     assert documented == [field.name for field in fields(Tuning)] and len(documented) <= 35
+
+
+def test_a_pool_whose_workers_would_take_their_caches_along_shrinks_less():
+    def mostly_cached(seen):
+        return replace(seen, traffic=replace(seen.traffic, mean_input_tokens=10_000, cached_share=0.8))
+
+    def first_recommendation(cache):
+        fleet = Fleet(30, 30)
+        fleet.policy.retarget(replace(fleet.goal, caches={"m": cache}))
+        fleet.run(200, 50, mostly_cached)
+        return fleet.policy.state["m"].pools[Role.PREFILL].recommendation.grow_to
+
+    assert first_recommendation(Cache.WORKER) > first_recommendation(Cache.SHARED) + 1
+
+
+def test_a_stricter_target_gets_more_workers_and_even_100_percent_gets_finitely_many():
+    def gpus(attainment):
+        fleet = Fleet(9, 9)
+        fleet.policy.retarget(
+            replace(fleet.goal, targets={"m": replace(fleet.goal.targets["m"], attainment=attainment)})
+        )
+        return sum(fleet.run(700, 40)[-1])
+
+    assert gpus(0.95) < gpus(0.99) < gpus(1) < 32

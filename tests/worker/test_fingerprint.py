@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from orchestrator.worker.disk_slot import stored_kv_identity, weights_digest
+from orchestrator.worker.kv_identity import shared_kv_identity, stored_kv_identity, weights_digest
 
 
 def write_weights(folder, seed):
@@ -52,3 +52,16 @@ def test_another_version_of_a_package_gets_a_new_cache(model, tmp_path, monkeypa
 
     monkeypatch.syspath_prepend(tmp_path / "site")
     assert with_vllm("1") == with_vllm("1") != with_vllm("2")
+
+
+def test_shared_kv_goes_by_every_byte_of_the_weights_and_not_by_where_or_when_they_were_written(tmp_path):
+    def identity(name, weights, layout="layout", gpus=("H100",)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.safetensors").write_bytes(weights)
+        return shared_kv_identity(layout, tmp_path / name, gpus)
+
+    weights = bytes(4_000_000)
+    edited = weights[:5000] + b"1" + weights[5001:]  # between the samples that `weights_digest` takes
+    assert identity("one", weights) == identity("copy", weights)
+    others = identity("edited", edited), identity("a", weights, "other"), identity("b", weights, gpus=["L40S"])
+    assert len({identity("again", weights), *others}) == 4

@@ -28,6 +28,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "A gateway is missing, cut off or behind, or has no key to accept. `status` says which."}
+      - alert: TrimtabSharedCacheOut
+        expr: trimtab_shared_cache_out{OURS} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.model }} serves without its shared cache. `status` says why."}
       - alert: TrimtabPoolHeld
         expr: trimtab_pool_reason{OURS,reason=~"no metrics|at max|GPU budget|no room|target out of reach"} == 1
         for: 10m

@@ -12,7 +12,7 @@ matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: {{ t
 {{- $gateway := .Values.gateway | default dict }}
 {{- $prometheus := dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Values.kubernetes.monitoring.namespace)) }}
 {{- $from := dict }}
-{{- range $name, $components := dict "dynamo" (append $dynamo "controller") "api" (list "gateway" "controller") "gateway" (list "gateway") "senders" (append $frontends "gateway") "verify" (list "verify") "gate" (list "gate") "controller" (list "controller") }}
+{{- range $name, $components := dict "dynamo" (append $dynamo "controller") "api" (list "gateway" "controller") "gateway" (list "gateway") "senders" (append $frontends "gateway") "verify" (list "verify") "gate" (list "gate") "controller" (list "controller") "prefill" (list "prefill" "aggregated") }}
 {{- $_ := set $from $name (dict "podSelector" (include "trimtab.pods" (dict "root" $ "components" $components) | fromYaml) | toJson) }}
 {{- end }}
 # Ports go by name, so that each rule holds only on the pods that have the port. What no rule opens is closed.
@@ -61,6 +61,17 @@ spec:
   ingress:
     - {ports: [{port: postgres}], from: [{{ $from.controller }}]}
 {{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "trimtab.prefix" $ }}-shared-cache
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+spec:
+  podSelector: {{- include "trimtab.pods" (dict "root" . "components" (list "shared-cache")) | nindent 4 }}
+  policyTypes: [Ingress]
+  ingress:
+    - {ports: [{port: valkey}], from: [{{ $from.prefill }}]}
 ---
 # These ports ask for no credentials, and carry prompts and KV. Dynamo and NIXL pick theirs at random.
 apiVersion: networking.k8s.io/v1

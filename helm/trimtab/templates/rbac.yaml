@@ -43,7 +43,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames:
-      {{- range list "certificates" "last-keys" "trimtab-db" }}
+      {{- range list "certificates" "last-keys" "trimtab-db" "shared-cache" }}
       - {{ include "trimtab.prefix" $ }}-{{ . }}
       {{- end }}
     verbs: [get, patch]

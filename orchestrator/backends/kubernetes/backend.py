@@ -35,8 +35,8 @@ from orchestrator.backends.kubernetes.secrets import Secrets
 from orchestrator.backends.kubernetes.serving import (
     DELETION_COST,
     Phase,
+    cheapest_to_lose,
     given_up_for,
-    least_busy,
     phase_of,
     pod_url,
     serving_of,
@@ -47,6 +47,7 @@ from orchestrator.backends.kubernetes.workloads import Workloads
 from orchestrator.backends.probes import Probes
 from orchestrator.backends.upgrade import given_up_message
 from orchestrator.errors import TrimtabError
+from orchestrator.pools import Role
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
 
@@ -127,7 +128,7 @@ class KubernetesBackend:
         if not (desired := self._specs.desired) or not self._leads():
             return
         workloads = await self._workloads(desired, decision)
-        await self._mark_least_busy(workloads.bodies)
+        await self._mark_cheapest_to_lose(desired, workloads.bodies)
         gateway = trusting(desired.gateway, self._secrets.mark)
         groups = [(body, self._group_of(body)) for body in (gateway, *workloads.bodies)]
         deployments = await asyncio.to_thread(self._in_place.carried_out, groups)
@@ -165,6 +166,9 @@ class KubernetesBackend:
         self._secrets.follow_certificates(marks, leads=self._leads())
         self._secrets.follow_keys(desired.spec.gateway.keys_secret, leads=self._leads())
         self._secrets.follow_database(desired.spec.kubernetes.database_secret, leads=self._leads())
+        if any(model.shard_sizes for model in desired.spec.models.values()):
+            with suppress(ApiError):  # the next pass tries again
+                self._secrets.follow_password(names.SHARED_CACHE, leads=self._leads())
 
     def _gateways(self) -> Group:
         return self._running[""][""][GATEWAY]
@@ -213,11 +217,15 @@ class KubernetesBackend:
             workloads.remove(base)
         return workloads
 
-    async def _mark_least_busy(self, bodies: list[Native]) -> None:
+    async def _mark_cheapest_to_lose(self, desired: DesiredState, bodies: list[Native]) -> None:
+        sharing = {desired.models[name].base for name, model in desired.spec.models.items() if model.shared_cache}
         for body in (body for body in bodies if GPUS in body["metadata"]["annotations"]):
             group = self._group_of(body)
             outdated = group.outdated(pod_annotations(body).get(RUNNING, ""))
-            for pod in await least_busy(group, body["spec"]["replicas"], outdated, self._probes):
+            labels = body["spec"]["selector"]["matchLabels"]
+            loses_cache = Role(labels[names.COMPONENT]).prefills and labels[names.MODEL] not in sharing
+            cost = partial(self._probes.cost_of_losing, loses_cache=loses_cache)
+            for pod in await cheapest_to_lose(group, body["spec"]["replicas"], outdated, cost):
                 with suppress(ApiError):  # it is gone already
                     await asyncio.to_thread(self._patch_pod, pod["name"], annotations={DELETION_COST: "-1"})
 

@@ -8,7 +8,9 @@ from orchestrator.backends.kubernetes.in_place import pod_annotations
 from orchestrator.backends.kubernetes.names import ANY_RELEASE
 from orchestrator.backends.kubernetes.objects import model_objects
 from orchestrator.backends.kubernetes.revisions import RUNNING
-from orchestrator.launch.identity import changed_keys, identity_in_pods, kv_values
+from orchestrator.backends.kubernetes.shared_cache import shard_objects
+from orchestrator.launch.identity import changed_keys, identity_in_pods, kv_values, shared_kv_values
+from orchestrator.pools import Role
 from orchestrator.spec.choices import DiskVolume
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Spec
@@ -52,6 +54,8 @@ def drops(old: Spec, new: Spec, restarted: list[Restart]) -> Iterator[Drop]:
     parts = {(restart.model, restart.part) for restart in restarted}
     for name, model in old.models.items():
         role = next(role for role in model.pools.by_role() if role.prefills)
+        if cause := _why_the_shared_cache_is_lost(old, new, name, role):
+            yield Drop(name, "shared", cause)
         if (name, role) not in parts:
             continue
         yield from (Drop(name, tier, "its workers restart") for tier in ("engine", *["RAM"] * bool(model.cache)))
@@ -67,6 +71,24 @@ def drops(old: Spec, new: Spec, restarted: list[Restart]) -> Iterator[Drop]:
             yield Drop(name, "disk", "if the new image has another vLLM or LMCache")
         elif {disk.volume, later_disk.volume} != {DiskVolume.HOST_PATH}:
             yield Drop(name, "disk", "on Kubernetes only, where its volume ends with the pod")
+
+
+def _why_the_shared_cache_is_lost(old: Spec, new: Spec, name: str, role: Role) -> str | None:
+    model, later = old.models[name], new.models.get(name)
+    if not (before := model.shared_cache):
+        return None
+    after = later.shared_cache if later and role in later.pools.by_role() else None
+    if not (later and after and (after.url, after.path) == (before.url, before.path)):
+        return "no worker will read it"
+    if shard_objects(ANY_RELEASE, old, name) != shard_objects(ANY_RELEASE, new, name):
+        return "its servers restart"
+    if keys := changed_keys(shared_kv_values(model, role), shared_kv_values(later, role)):
+        return f"its KV would differ, for {keys}"
+    if later.source != model.source:
+        return "if the new source has other weights"
+    if identity_in_pods(old, name).values["image"] != identity_in_pods(new, name).values["image"]:
+        return "if the new image has other packages"
+    return None
 
 
 def _differ(before: Native, after: Native) -> bool:

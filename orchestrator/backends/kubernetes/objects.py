@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.gateway import GATEWAY, gateway_deployment, gateway_objects, gateway_pod
@@ -22,6 +23,7 @@ from orchestrator.backends.kubernetes.names import (
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS, frontend_pod, site_of, worker_pod
 from orchestrator.backends.kubernetes.revisions import COMMITS
 from orchestrator.backends.kubernetes.security import needed_level
+from orchestrator.backends.kubernetes.shared_cache import shard_objects, shard_pod
 from orchestrator.backends.kubernetes.template import merged
 from orchestrator.errors import InputError
 from orchestrator.launch.identity import at_rest, identity_in_pods
@@ -29,7 +31,7 @@ from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.document import Document
 from orchestrator.spec.kubernetes import Native, Pod
 from orchestrator.spec.load import check_document
-from orchestrator.spec.model import Spec
+from orchestrator.spec.model import Model, Spec
 
 _UNLOCKED = "RDMA pins memory; unless the nodes' container runtime lifts the memlock limit, set lockMemory: true"
 _DISCOVERABLE = {"nvidia.com/dynamo-discovery-backend": "kubernetes", "nvidia.com/dynamo-discovery-enabled": "true"}
@@ -73,6 +75,9 @@ def _pods(spec: Spec) -> Iterator[tuple[tuple[str, ...], Pod, Callable[[], Nativ
                 pool.pod,
                 partial(worker_pod, names.ANY_RELEASE, site, role, spec),
             )
+        if model.shard_sizes:
+            shard = partial(shard_pod, names.ANY_RELEASE, spec, name)
+            yield ("kubernetes", "sharedCache", "pod"), spec.kubernetes.shared_cache.pod, shard
         frontend = spec.kubernetes.frontend.pod
         yield ("kubernetes", "frontend", "pod"), frontend, partial(frontend_pod, names.ANY_RELEASE, site, spec)
     yield ("gateway", "pod"), spec.gateway.pod, partial(gateway_pod, names.ANY_RELEASE, spec)
@@ -114,6 +119,7 @@ def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str,
         discovery,
         *(service(release, services[part], release.labels(base, part), "http", HTTP_PORT) for part in services),
         *(disruption_budget(release, f"{base}-{part}", release.labels(base, part)) for part in deployments),
+        *shard_objects(release, spec, name),
     ]
     return ModelObjects(base, revision, deployments, [labelled(body, spec.common_labels) for body in others], services)
 
@@ -151,7 +157,7 @@ class DesiredState:
     digest: str
 
     def shared_objects(self) -> list[Native]:
-        """All but the Deployments."""
+        """All but the Deployments of revisions and of the gateway."""
         return [*(body for model in self.models.values() for body in model.others), *self.beside_gateway]
 
     def objects(self) -> list[Native]:
@@ -174,12 +180,15 @@ def desired_state(document: Document, release: Release) -> DesiredState:
             **{("adapters", key): _relative(source) for key, source in model.adapters.items()},
             ("chatTemplate",): model.chat_template,
             ("cache", "disk", "path"): model.cache and model.cache.disk and model.cache.disk.path,
+            ("cache", "shared", "path"): model.shared_cache and model.shared_cache.path,
             ("simulated", "tokenizer"): simulated and _relative(simulated.tokenizer or ""),
             ("simulated", "profile"): simulated and simulated.profile,
         }
         for key, path in paths.items():
             if path and not path.is_absolute():
                 raise InputError(f"{document.locate(('models', name, *key))}: in a pod, a path must start with /")
+        if fault := _shared_cache_fault(model):
+            raise InputError(f"{document.locate(('models', name, 'cache', 'shared'))}: {fault}")
     remarks = review_pods(document, checked.spec)
     models = {name: model_objects(release, checked.spec, name) for name in checked.spec.models}
     bodies = [gateway_deployment(release, checked.spec), *gateway_objects(release, checked.spec)]
@@ -187,6 +196,20 @@ def desired_state(document: Document, release: Release) -> DesiredState:
     return DesiredState(
         checked.spec, models, gateway, beside, [*checked.remarks, *remarks], names.digest(checked.spec.to_json(), 16)
     )
+
+
+def _shared_cache_fault(model: Model) -> str | None:
+    if not (shared := model.shared_cache):
+        return None
+    if urlsplit(shared.url or "").password:
+        return "the url's password would be open to all who can read a ConfigMap; move it to passwordSecret"
+    pod = next(pool.pod for role, pool in model.pools.by_role().items() if role.prefills)
+    mounted = (str(mount.get("mountPath")) for mount in pod.volume_mounts)
+    if shared.path and not (shared.claim or any(map(shared.path.is_relative_to, mounted))):
+        return (
+            "each pod would have a folder of its own; set claim, or mount the folder with the pool's pod.volumeMounts"
+        )
+    return None
 
 
 def _relative(source: str) -> Path | None:

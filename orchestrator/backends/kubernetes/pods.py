@@ -9,6 +9,7 @@ from urllib.parse import quote
 from orchestrator.backends.certificates import identity_in
 from orchestrator.backends.kubernetes.names import CERTIFICATES, FRONTEND, Release
 from orchestrator.backends.kubernetes.revisions import SETTINGS
+from orchestrator.backends.kubernetes.shared_cache import password_variables, shard_urls
 from orchestrator.backends.kubernetes.template import GPU, Workload, on_nodes_with, pod_template, without_empty
 from orchestrator.launch.command import Command, Site, WorkerPorts
 from orchestrator.launch.frontend import frontend_command
@@ -41,7 +42,7 @@ def site_of(release: Release, spec: Spec, name: str) -> Site:
     """Without the namespace, which comes from the revision."""
     model, records = spec.models[name], f"{release.own('controller')}:{RECORDS_PORT}"
     site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway, spec.tracing, records)
-    return replace(site, settings=f"{_SETTINGS}/json")
+    return replace(site, settings=f"{_SETTINGS}/json", shards=shard_urls(release, spec, name))
 
 
 def with_certificate(release: Release, workload: Workload, holder: str) -> Workload:
@@ -95,6 +96,10 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
         workload.volumes["kv"] = (str(disk.path), _disk_volume(disk, tiers.storage_bytes))
         if disk.volume is DiskVolume.EMPTY_DIR:
             requests["ephemeral-storage"] = str(tiers.storage_bytes)
+    if role.prefills and (shared := model.shared_cache):
+        container["env"] += password_variables(release, shared)
+        if shared.claim:
+            workload.volumes["shared-kv"] = (str(shared.path), {"persistentVolumeClaim": {"claimName": shared.claim}})
     pod = on_nodes_with(pool.gpu, pool.pod, settings) if pool.gpu and GPU in requests else pool.pod
     return pod_template(release, _with_live_settings(workload, site), pod, spec)
 

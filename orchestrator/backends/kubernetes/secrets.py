@@ -1,7 +1,8 @@
-"""The release's Secrets: certificates, the API keys with a copy of the last ones, and the database's address."""
+"""The release's Secrets: certificates, the API keys with a copy of the last ones, and passwords."""
 
 import base64
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
@@ -21,7 +22,7 @@ class Secrets:
         self.keys: KeyText | None = None
         self.database_url: str | None = None
         self.why_no_database = "its Secret has not been read yet"
-        self._password = secrets.token_hex(20)  # until the stored one is read
+        self._passwords = defaultdict[str, str](lambda: secrets.token_hex(20))  # until the stored ones are read
         self.problems: dict[str, str | None] = {}
         self._api, self._release, self._blank = api, release, blank
         self._are_stored = False
@@ -85,13 +86,19 @@ class Secrets:
 
     def _own_database(self, *, leads: bool) -> str | None:
         """Its pod waits for the password, and takes it on at each start. So the claim can outlive the Secret."""
-        found, self.problems[DATABASE] = self._get_own(DATABASE), None
-        if stored := _entries(found).get("password"):
-            self._password = stored
-        elif not (leads and self._write(DATABASE, found, {"password": self._password})):
+        if not (password := self.follow_password(DATABASE, leads=leads)):
             self.why_no_database = f"the Secret {self._release.own(DATABASE)} has not been made"
             return None
-        return f"postgresql://trimtab:{quote(self._password, safe='')}@{self._release.own(DATABASE)}:5432/postgres"
+        return f"postgresql://trimtab:{quote(password, safe='')}@{self._release.own(DATABASE)}:5432/postgres"
+
+    def follow_password(self, suffix: str, *, leads: bool) -> str | None:
+        """None until it is stored. A Secret that is deleted comes back with the same one."""
+        found, self.problems[suffix] = self._get_own(suffix), None
+        if stored := _entries(found).get("password"):
+            self._passwords[suffix] = stored
+        elif not (leads and self._write(suffix, found, {"password": self._passwords[suffix]})):
+            return None
+        return self._passwords[suffix]
 
     def _get_own(self, suffix: str) -> Native | None:
         found = self._api.get("Secret", name := self._release.own(suffix))

@@ -1,7 +1,7 @@
 """Sums up what runs: each model's pools for the control loop, and the release's phase for `kubectl wait`."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from enum import StrEnum
 
@@ -13,7 +13,7 @@ from orchestrator.backends.kubernetes.names import BATCH, FRONTEND
 from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS
 from orchestrator.backends.kubernetes.revisions import RUNNING, Group, Revision, Running, attempt_of, is_in_use
-from orchestrator.backends.probes import Probes
+from orchestrator.backends.probes import Loss
 from orchestrator.backends.upgrade import as_one_pool
 from orchestrator.pools import Serving, Worker
 from orchestrator.shared.addresses import http_url
@@ -64,13 +64,15 @@ def serving_of(
     return replace(serving, frontend_service=urls.get(FRONTEND), batch_service=urls.get(BATCH))
 
 
-async def least_busy(group: Group, size: int, outdated: list[Native], probes: Probes) -> list[Native]:
+async def cheapest_to_lose(
+    group: Group, size: int, outdated: list[Native], cost: Callable[[str], Awaitable[Loss]]
+) -> list[Native]:
     """The pods to mark: a ReplicaSet removes pending and starting pods first, and then those of the lowest cost."""
     ready = group.ready()
     if not 0 < size < min(len(ready), group.replicas):
         return []
-    running = await asyncio.gather(*(probes.running_requests(pod_url(pod, PORTS.system)) for pod in ready))
-    order = sorted(range(len(ready)), key=lambda index: (ready[index] not in outdated, running[index]))
+    losses = await asyncio.gather(*(cost(pod_url(pod, PORTS.system)) for pod in ready))
+    order = sorted(range(len(ready)), key=lambda index: (ready[index] not in outdated, losses[index]))
     leaving = [ready[index] for index in order[: len(ready) - size]]
     return [pod for pod in leaving if DELETION_COST not in pod["annotations"]]
 

@@ -45,6 +45,7 @@ class WorkerTemplate:
     name: str
     needs: Needs
     has_cache: bool
+    loses_cache: bool  # when a worker leaves
     program: Callable[[WorkerProcess, list[str]], Program]  # for a worker that has its ports, and its devices
 
 
@@ -86,8 +87,9 @@ class Pool:
             [worker for worker in reversed(self.workers) if worker.state is state]
             for state in (State.PENDING, State.STARTING, State.READY)
         )
-        running = await asyncio.gather(*(self._probes.running_requests(worker.url) for worker in ready))
-        return [*pending, *starting, *sorted(ready, key=dict(zip(ready, running, strict=True)).__getitem__)]
+        cost = partial(self._probes.cost_of_losing, loses_cache=self.template.loses_cache)
+        losses = await asyncio.gather(*(cost(worker.url) for worker in ready))
+        return [*pending, *starting, *sorted(ready, key=dict(zip(ready, losses, strict=True)).__getitem__)]
 
     async def _run(self, worker: WorkerProcess) -> None:
         with ExitStack() as claims:

@@ -19,6 +19,7 @@ from orchestrator.backends.local.host import LOOPBACK, Needs, claim_free_port
 from orchestrator.backends.local.pool import Pool, WorkerProcess, WorkerTemplate
 from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.setup import ReadySpec, Setup, worker_needs
+from orchestrator.backends.local.shared_cache import shard_sockets
 from orchestrator.backends.upgrade import (
     STUCK,
     Deadline,
@@ -65,7 +66,8 @@ class RevisionSpec:
         spec, model, records = ready.spec, ready.spec.models[name], str(programs.records_socket)
         path = str(ready.folders[name])
         site = Site(name, model, "", path, LOOPBACK, programs.discovery, spec.gateway, spec.tracing, records)
-        site = replace(site, sockets=f"{programs.scratch}/")
+        shards = [f"unix://{socket}" for socket in shard_sockets(name, model, programs.scratch)]
+        site = replace(site, sockets=f"{programs.scratch}/", shards=shards)
         needs = {role: worker_needs(ready.checked, PoolKey(name, role)) for role in model.pools.by_role()}
         python, shape = ready.pythons[model.engine.kind], ready.checked.shapes[name]
         identity = revision_identity(spec, name, {"python": python, "memory": needs, "files": path})
@@ -90,7 +92,8 @@ class Revision:
         self.pools: dict[Role, Pool] = {}
         for role, needs in revision_spec.needs.items():
             has_cache = bool(revision_spec.site.model.cache_of(role))
-            template = WorkerTemplate(f"{prefix}{role}", needs, has_cache, partial(self._worker, role))
+            loses_cache = role.prefills and not revision_spec.site.model.shared_cache
+            template = WorkerTemplate(f"{prefix}{role}", needs, has_cache, loses_cache, partial(self._worker, role))
             self.pools[role] = Pool(
                 template, machine.setup.host, machine.programs.probes, machine.context, machine.tasks
             )

@@ -18,6 +18,7 @@ from orchestrator.backends.local.host import (
     find_gpus,
 )
 from orchestrator.backends.local.model_files import model_folder, versions_of, with_local_parts
+from orchestrator.backends.local.shared_cache import check_valkey, shards_memory
 from orchestrator.backends.local.state import chosen_folder, own_folder
 from orchestrator.errors import InputError, TrimtabError
 from orchestrator.pools import PoolKey
@@ -42,7 +43,7 @@ def fit_to_host(checked: CheckedSpec, host: Host, say: Callable[[str], None]) ->
     spec = checked.spec
     first = [(worker_needs(checked, key), pool.initial_size) for key, pool in spec.pools()]
     gpus = sum(needs.gpus * count for needs, count in first)
-    memory = sum(needs.memory_bytes * count for needs, count in first)
+    memory = sum(needs.memory_bytes * count for needs, count in first) + shards_memory(spec)
     if any(needs.gpus for needs, _ in first) and not host.gpus:
         raise TrimtabError("The gpu engine needs an NVIDIA GPU, and none was found. Try --engine cpu or --engine mock.")
     if gpus > len(host.gpus):
@@ -50,10 +51,11 @@ def fit_to_host(checked: CheckedSpec, host: Host, say: Callable[[str], None]) ->
     if memory > host.memory_bytes:
         raise TrimtabError(
             f"The pools start with {format_size(memory)} of memory, and {format_size(host.memory_bytes)} is free. "
-            "Lower `initial`, `min`, `memory` or `cache.cpu`."
+            "Lower `initial`, `min`, `memory` or the sizes in `cache`."
         )
     _check_shared_memory(spec)
     for name, model in spec.models.items():
+        check_valkey(name, model)
         _check_files(name, model, say)
     if all(needs.gpus for needs, _ in first):
         return spec.model_copy(update={"gpu_budget": min(spec.gpu_budget or len(host.gpus), len(host.gpus))})
@@ -69,15 +71,21 @@ def _check_shared_memory(spec: Spec) -> None:
         )
 
 
+def _make_folder(key: str, path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{key}: cannot make {path}: {error.strerror}") from None
+    if not os.access(path, os.W_OK):
+        raise InputError(f"{key}: cannot write to {path}")
+
+
 def _check_files(name: str, model: Model, say: Callable[[str], None]) -> None:
+    if model.shared_cache and model.shared_cache.path:
+        _make_folder(f"models.{name}.cache.shared.path", model.shared_cache.path)
     if model.engine.kind is EngineKind.MOCK or not (model.cache and (disk := model.cache.disk)):
         return
-    try:
-        disk.path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"models.{name}.cache.disk.path: cannot make {disk.path}: {error.strerror}") from None
-    if not os.access(disk.path, os.W_OK):
-        raise InputError(f"models.{name}.cache.disk.path: cannot write to {disk.path}")
+    _make_folder(f"models.{name}.cache.disk.path", disk.path)
     volume = shutil.disk_usage(disk.path)
     for role, pool in model.pools.by_role().items():
         storage = tiers.storage_bytes if (tiers := offload_tiers(model, role)) else 0

@@ -19,6 +19,7 @@ from orchestrator.backends.local.programs import Programs
 from orchestrator.backends.local.reaper import Reaper
 from orchestrator.backends.local.revisions import Frontend, Machine, Revisions, RevisionSpec
 from orchestrator.backends.local.setup import ReadySpec, Setup
+from orchestrator.backends.local.shared_cache import Shards
 from orchestrator.backends.upgrade import Deadline
 from orchestrator.errors import TrimtabError
 from orchestrator.launch.identity import digest_of
@@ -42,7 +43,7 @@ class Supervisor:
         self._machine = Machine(setup, programs, context, tasks)
         self._controller = Child("controller", context)
         self._gateway, self._sidecar = Child("gateway", context), Child("sidecar", context)
-        self._keys = KeyFile()
+        self._keys, self._shards = KeyFile(), Shards(programs.scratch, setup.host, context, tasks)
         self.recorder = EventRecorder({key: pool.initial_size for key, pool in self.spec.pools()})  # monotonic clock
         self._stopping = False
         self._gpu_seconds, self._gpus, self._counted_s = 0.0, 0, time.monotonic()
@@ -84,7 +85,8 @@ class Supervisor:
         began_s, tasks = time.monotonic(), self._machine.tasks
         controller = self.programs.controller(self.setup.options, self.setup.logs, time.time())
         await self._resize({})
-        await _until(lambda: all(child.state is State.READY for child in [*self._frontends(), *self.workers()]))
+        first = [*self._shards.children(), *self._frontends(), *self.workers()]
+        await _until(lambda: all(child.state is State.READY for child in first))
         for model in self.models.values():
             model.first_startup_s = max((worker.since_s - began_s for worker in model.all[0].workers()), default=None)
         self.recorder.begin(time.monotonic())
@@ -99,7 +101,7 @@ class Supervisor:
         self._stopping = True
         await _drain(self._frontends())
         await _drain(self.workers())
-        await _drain([self._gateway])
+        await _drain([self._gateway, *self._shards.children()])
         loss = ""
         with suppress(aiohttp.ClientError, TimeoutError):  # it never started, or the next start shows its loss as a gap
             _, loss = await self.programs.ask_sidecar("/loss", _LAST_REPORTS_S)
@@ -130,6 +132,7 @@ class Supervisor:
             self.setup.say(text)
 
     async def _resize(self, decision: Decision) -> None:
+        self._shards.follow(self.spec)
         free_gpus = (self.spec.gpu_budget or math.inf) - sum(model.gpus() for model in self.models.values())
         deadline = Deadline(self._spec_digest, self.spec.kubernetes.time_to_serve, time.monotonic())
         for name, model in list(self.models.items()):
@@ -140,7 +143,8 @@ class Supervisor:
         return [one for model in self.models.values() for revision in model.all for one in revision.frontends]
 
     def _children(self) -> list[Child]:
-        return [self._controller, self._gateway, self._sidecar, *self._frontends(), *self.workers()]
+        singles = [self._controller, self._gateway, self._sidecar]
+        return [*singles, *self._shards.children(), *self._frontends(), *self.workers()]
 
     def _free_name(self, names: Iterable[str]) -> str:
         taken = {child.name for child in self._children()}

@@ -51,7 +51,9 @@ class ControlService:
             prefill_workers = [
                 worker for role, workers in serving.workers.items() if role.prefills for worker in workers
             ]
-            status.models[name].cache_hits.update(await cache_hit_shares(self._session, prefill_workers))
+            assert observed
+            shares = await cache_hit_shares(self._session, observed.spec.models[name], prefill_workers)
+            status.models[name].cache_hits.update(shares)
         return status
 
     async def Pin(self, request: messages.PinRequest, context: Any) -> messages.Status:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from orchestrator.control.verify.evidence import CACHE, FRONTEND, Answer, Evidence
 from orchestrator.pools import Role
-from orchestrator.shared.prometheus import samples
-from orchestrator.signals.worker_metrics import FAILED_READS, PROMPT_TOKENS, READS, TIER_HITS
+from orchestrator.shared.prometheus import PROMPT_TOKENS, samples
+from orchestrator.shared.worker_api import SHARED_CACHE_CHUNKS
+from orchestrator.signals.worker_metrics import FAILED_READS, READS, TIER_HITS, shared_cache_faults
 from orchestrator.spec.choices import Compression, EngineKind, RouterMode
 
 _USUAL_PROMPT = 4096
@@ -130,9 +131,30 @@ def _disk(seen: Evidence) -> Finding:
         return Finding(Verdict.NOT_CHECKED, "the spec has no disk tier")
     if _is_mock(seen):
         return _MOCK
+    if seen.grown(CACHE, SHARED_CACHE_CHUNKS, call="load"):
+        return Finding(
+            Verdict.NOT_CHECKED, "the shared tier served hits meanwhile, and LMCache counts the two together"
+        )
     found = seen.grown(CACHE, TIER_HITS["disk"])
     remedy = "See that `cache.disk.path` is writable and has room, and look for LMCache's errors in the workers' logs."
     return _judged(found > 0, f"{found:,.0f} tokens were read back", remedy)
+
+
+def _shared(seen: Evidence) -> Finding:
+    if not (seen.model.cache and seen.model.cache.shared):
+        return Finding(Verdict.NOT_CHECKED, "the spec has no shared tier")
+    if _is_mock(seen):
+        return _MOCK
+    if faults := shared_cache_faults(seen.after[CACHE].values()):
+        return Finding(Verdict.FAIL, faults[0], "See that the store runs, has room, and can be reached by the workers.")
+    if len(seen.after[CACHE]) < 2:
+        return Finding(Verdict.NOT_CHECKED, "the store answers, but a hit across workers needs two that prefill")
+    if not seen.elsewhere or seen.elsewhere.error:
+        remedy = "See that all workers have the same weights, GPUs and image, and the same folder or store."
+        return Finding(Verdict.FAIL, "no other worker found the prompt", remedy)
+    is_same = _agree(seen.answers[0], seen.elsewhere)
+    detail = f"another worker loaded the prompt, and gave {'the same' if is_same else 'another'} answer"
+    return _judged(is_same, detail, "The store returns wrong KV. Run `purge`, and see who else can write to it.")
 
 
 def _transfer(seen: Evidence) -> Finding:
@@ -182,6 +204,7 @@ _CHECKS: dict[str, Callable[[Evidence], Finding]] = {
     "KV routing": _router,
     "RAM tier": _ram,
     "disk tier": _disk,
+    "shared tier": _shared,
     "transfer speed": _transfer,
     "block size": _block_size,
     "targets when idle": _targets,

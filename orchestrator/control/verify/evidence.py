@@ -1,6 +1,7 @@
 """Sends the requests of `verify`, and gathers their answers and every process's metrics as evidence.
 
-The first answer is computed, the second finds the prompt in RAM, and the third on the disk.
+The first answer is computed, the second finds the prompt in RAM, and the third on the disk. Then another worker
+finds it in the shared tier.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ import msgspec
 from orchestrator.client import SESSION_HEADER
 from orchestrator.pools import Role, Serving
 from orchestrator.shared.prometheus import KV_IN_USE, RUNNING_REQUESTS, total
+from orchestrator.shared.worker_api import SHARED_CACHE_CHUNKS
 from orchestrator.signals.worker_metrics import fetch
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.model import Model
@@ -34,6 +36,8 @@ _ENDED = "dynamo_component_request_duration_seconds_count"
 _RELEASE_S, _POLL_S = 10, 0.25  # well within a lease, whose end frees blocks too
 FRONTEND, CACHE = "frontend", "cache"
 _MIN_PROMPT = 256
+_GREETING = [{"role": "user", "content": "Hello"}]
+_SESSIONS_TRIED = 12  # of two workers, all would begin on the same one once in 4,096 times
 _SETTLE_S = 2  # for KV events to reach the router, and KV the tiers
 Pages = Mapping[str, Mapping[str, str]]  # by role, FRONTEND or CACHE, and then by process
 
@@ -156,6 +160,7 @@ class Evidence:
     after: Pages
     answers: Sequence[Answer]  # they end at the first that failed
     differential: Differential | None = None  # mock workers answer at random
+    elsewhere: Answer | None = None  # from another worker, which loaded the prompt from the shared tier
 
     def grown(self, kind: str, name: str, **labels: str) -> float:
         earlier, later = self.before.get(kind, {}), self.after.get(kind, {})
@@ -181,7 +186,7 @@ async def gather_evidence(session: aiohttp.ClientSession, model: Model, serving:
     body = question(model, serving.served_names[0], max(3 * model.engine.block_size, _MIN_PROMPT))
     headers = {SESSION_HEADER: uuid.uuid4().hex}  # however it is routed, a repeat must reach the same worker's tiers
     # A new worker's first request takes seconds longer, which says nothing about the targets.
-    greeting = await ask(session, url, body | {"messages": [{"role": "user", "content": "Hello"}]}, headers)
+    greeting = await ask(session, url, body | {"messages": _GREETING}, headers)
     before, began_s = await pages(), time.monotonic()
     answers = [greeting if greeting.error else await ask(session, url, body, headers)]
     for from_disk in (False, True):
@@ -194,7 +199,27 @@ async def gather_evidence(session: aiohttp.ClientSession, model: Model, serving:
     after = await pages()
     if answers[-1].error or model.engine.kind is EngineKind.MOCK:
         return Evidence(model, before, after, answers)
-    return Evidence(model, before, after, answers, await compare_under_concurrency(session, model, serving))
+    has_a_peer = model.shared_cache and len(places[CACHE]) > 1
+    elsewhere = await _ask_another_worker(session, url, body, list(places[CACHE].values())) if has_a_peer else None
+    return Evidence(model, before, after, answers, await compare_under_concurrency(session, model, serving), elsewhere)
+
+
+async def _ask_another_worker(
+    session: aiohttp.ClientSession, url: str, body: dict[str, Any], cache_urls: Sequence[str]
+) -> Answer | None:
+    """The router would send the prompt where it is cached. But a session stays on the worker that it began on."""
+
+    async def chunks_loaded() -> float:
+        pages = await asyncio.gather(*(fetch(session, at) for at in cache_urls))
+        return sum(total(page, SHARED_CACHE_CHUNKS, call="load") for page in pages)
+
+    for _ in range(_SESSIONS_TRIED):
+        headers = {SESSION_HEADER: uuid.uuid4().hex}
+        await ask(session, url, body | {"messages": _GREETING, "max_tokens": 1}, headers)
+        before, answer = await chunks_loaded(), await ask(session, url, body, headers)
+        if answer.error or await chunks_loaded() > before:
+            return answer
+    return None
 
 
 async def _leave_to_disk(session: aiohttp.ClientSession, cache_url: str, since_s: float) -> None:

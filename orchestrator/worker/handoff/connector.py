@@ -13,7 +13,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.nixl import connector, pull_sc
 from vllm.logger import init_logger
 from vllm.v1.request import RequestStatus
 
-from ..disk_slot import weights_digest
+from ..kv_identity import weights_digest
 from .leases import CHOICES, EXPIRY, LEASE_PORT, REQUEST_ID, UNSPENT, Leases, Ticket, keep_renewing, serve
 
 _MIN_TIME_TO_READ_S = 5

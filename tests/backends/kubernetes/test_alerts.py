@@ -26,6 +26,7 @@ CASES = [
     ("TargetsMissed", TARGET, {30: False}),
     ("RequestsFailing", {'trimtab_requests_failing model="m"': "0 1 0 1x5 0"}, {1: False, 4: False, 5: True, 9: False}),
     ("GatewayFault", {"trimtab_gateway_faults": "0 0 1 1 0"}, {1: False, 3: True, 4: False}),
+    ("SharedCacheOut", {'trimtab_shared_cache_out model="m"': "0 1 0 1x5 0"}, {1: False, 6: True, 9: False}),
     ("PoolHeld", {reason("at max"): "1x20"}, {5: False, 11: True}),
     ("PoolHeld", {reason("steady"): "1x20"}, {20: False}),
     ("PoolEmpty", {READY: "1 0x20", DESIRED: "1x21"}, {3: False, 7: True}),

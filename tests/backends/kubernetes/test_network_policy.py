@@ -65,6 +65,11 @@ def test_each_port_is_open_only_to_those_who_need_it(plane, tmp_path):
             api.post(path, json=body, params={"dryRun": "All", "fieldValidation": "Strict"}).raise_for_status()
 
 
+def test_only_the_workers_that_prefill_reach_the_shared_cache(plane, tmp_path):
+    objects = all_objects(plane, write_spec(tmp_path, cache={"cpu": "96Gi", "shared": {"size": "4Gi"}}))
+    assert who_reaches(objects, "shared-cache", 6379) == {"prefill"}
+
+
 def test_a_control_api_with_its_own_certificate_is_open_and_the_chart_renders_the_same_twice(plane, tmp_path):
     spec = write_spec(tmp_path, {"kubernetes": {"controller": {"tlsSecret": "tls", "tokenSecret": "token"}}})
     assert who_reaches(all_objects(plane, spec), "controller", 9000) == {STRANGER}

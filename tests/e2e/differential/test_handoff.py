@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from orchestrator.control.api.client import ControlClient
-from orchestrator.signals.worker_metrics import PROMPT_TOKENS
+from orchestrator.shared.prometheus import PROMPT_TOKENS
 from orchestrator.traffic.pictures import image_part, picture
 from router.kv import RouterSettings
 from tests.support.client import metric

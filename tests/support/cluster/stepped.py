@@ -21,7 +21,7 @@ READY = {"podIP": "10.88.9.9", "conditions": [{"type": "Ready", "status": "True"
 
 
 class _IdleWorkers:
-    async def running_requests(self, url):
+    async def cost_of_losing(self, url, loses_cache):
         return 0
 
 
