@@ -2,7 +2,7 @@
 
 import math
 
-MEASURED_GB_PER_S = 1.0  # of one Valkey, by `benchmarks.shared_cache speed`
+MEASURED_GB_PER_S = 2.5  # of loads from one Valkey, by `benchmarks.shared_cache speed`
 _GIB = 2**30
 _MAX_SHARD_BYTES = 64 * _GIB  # so that a shard fits on an ordinary node
 # One Valkey copies values on one thread, so a fast tier needs several, even where one could hold it all.
