@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from orchestrator.simulator.dynamo import write_requests
 from orchestrator.simulator.replay import cluster_of
@@ -32,7 +32,8 @@ def decision():
     fleet = Fleet(prefill=500, decode=500, most=2000, gpu_budget=1000)
     fleet.run(1500, rate=2500)
     times_ms = [seconds * 1000 for seconds in fleet.decision_times_s]
-    print(f"one decision, {sum(fleet.sizes()):,} workers: median {median(times_ms):.1f} ms, worst {max(times_ms):.1f}")
+    spread = f"median {median(times_ms):.1f} ms, p99 {quantiles(times_ms, n=100)[-1]:.1f}, worst {max(times_ms):.1f}"
+    print(f"one decision, {sum(fleet.sizes()):,} workers: {spread}")
 
 
 def seconds_of(*command):

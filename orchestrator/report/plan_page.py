@@ -1,5 +1,6 @@
 """A plan, as a page."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, note
         savings=list(words.savings(plan)),
         notes=notes,
         chart=as_svg(figure, {}),
-        spec=spec,
+        spec=spec and re.sub(r"(://[^:@/\s]*):[^@\s]+@", r"\1:***@", spec),  # the page is for handing on
         paste=words.lines_to_paste(plan),
         losers=[*words.ruled_out(plan), *words.losers(plan)],
     )

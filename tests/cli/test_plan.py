@@ -1,5 +1,6 @@
 import json
 import math
+import random
 from pathlib import Path
 
 import jsonschema
@@ -11,6 +12,8 @@ from orchestrator.planning.trials import Trial
 from orchestrator.pools import Role
 from orchestrator.report.plan import in_words
 from orchestrator.scaling.goal import Bounds
+from orchestrator.simulator.dynamo import write_requests
+from orchestrator.traffic.workloads import arrivals, conversations
 from tests.support.deployment import trimtab
 from tests.support.specs import linear_profile, offline_model, write_spec
 
@@ -137,3 +140,21 @@ def test_an_overload_that_jams_the_simulator_is_a_result(tmp_path):
     assert result["requests"] == 1000 > result["failed"] and "jammed" in str(result["errors"])
     run = trimtab("plan", spec, "--trace", trace, "--out", tmp_path)
     assert run.returncode == 0 and run.stdout.startswith("Nothing holds")
+
+
+def test_plan_shows_hits_and_cost_against_the_size_of_a_shared_cache(tmp_path):
+    rng = random.Random(0)
+    write_requests(conversations(arrivals(lambda _: 2, 150, rng), 40, 8, 8, 20, rng), tmp_path / "trace.jsonl")
+    simulated = {"profile": linear_profile(tmp_path, 0.2), "kvBlocks": 100, "sharedCacheGBps": 25}
+    cache = {"cpu": "1Gi", "shared": {"size": "16Gi", "url": "valkey://:hunter2@store"}}
+    spec = write_spec(tmp_path, source=offline_model(tmp_path), simulated=simulated, cache=cache)
+    run = trimtab("plan", spec, "--trace", tmp_path / "trace.jsonl", "--out", tmp_path / "out")
+    by_size = {
+        row["size_bytes"] // 2**30: row
+        for row in json.loads((tmp_path / "out/result.json").read_text())["shared_cache"]
+    }
+    assert list(by_size) == [0, 4, 8, 16, 32, 64] and "64 GiB" in run.stdout
+    assert by_size[64]["cached_share"] > by_size[8]["cached_share"] + 0.2
+    assert by_size[64]["gpu_hours"] < by_size[4]["gpu_hours"]
+    page = (tmp_path / "out/report.html").read_text()
+    assert "64 GiB" in page and "hunter2" not in page + run.stdout + run.stderr

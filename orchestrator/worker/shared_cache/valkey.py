@@ -112,6 +112,7 @@ class Valkey:
         self._password = unquote(self._url.password or "") or password
         self.name = self._url.netloc.rpartition("@")[2] or "trimtab's Valkey"
         self._idle: deque[Connection] = deque()
+        self._address: str | None = None
         self._applied_retention_s: float | None = None
 
     def find(self, keys: Sequence[str], deadline_s: float) -> list[bool]:
@@ -169,7 +170,15 @@ class Valkey:
             line.settimeout(time_left(deadline_s))
             line.connect(url.path)
         else:
-            line = socket.create_connection((url.hostname, url.port or 6379), time_left(deadline_s))
+            # A name server has no deadline. So it is asked again only after a failure, and then by the probe alone.
+            try:
+                line = socket.create_connection(
+                    (self._address or url.hostname, url.port or 6379), time_left(deadline_s)
+                )
+            except (OSError, UnicodeError) as error:  # the second is for a name that cannot be one
+                self._address = None
+                raise ConnectionError(getattr(error, "strerror", None) or str(error)) from None
+            self._address = line.getpeername()[0]
             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if url.scheme in ("valkeys", "rediss"):
             line = ssl.create_default_context().wrap_socket(line, server_hostname=url.hostname)
