@@ -212,9 +212,12 @@ def _size_while_replacing(pool: WorkerCounts, wanted: int, minimum: int, outdate
 
 def _still_serving(olds: Sequence[RevisionState]) -> RevisionState:
     """Any other is a failed upgrade, or one that was overtaken."""
-    return max(
-        olds, key=lambda old: (old.frontends.desired > 0, min((pool.ready for pool in old.pools.values()), default=0))
-    )
+
+    def fitness(old: RevisionState) -> tuple[bool, bool, int]:
+        ready_workers = min((pool.ready for pool in old.pools.values()), default=0)
+        return old.frontends.desired > 0, old.frontends.ready > 0, ready_workers
+
+    return max(olds, key=fitness)
 
 
 def _desired(state: RevisionState) -> Sizes:

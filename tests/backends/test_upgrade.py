@@ -111,3 +111,14 @@ def test_a_pools_pods_are_replaced_within_the_budget_and_its_minimum(size, minim
 
 def test_a_pool_at_its_minimum_waits_for_room_to_replace_a_pod():
     assert replacing(WorkerCounts(2), 2, 2, 2, 0) is None
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_old_revisions_the_one_that_serves_is_kept_and_not_one_whose_frontend_never_started(order):
+    def revision(frontends, workers):
+        return RevisionState(frontends, *({"aggregated": value} for value in (workers, 1, 1, 1)))
+
+    serving, broken = revision(WorkerCounts(1), WorkerCounts(1)), revision(WorkerCounts(starting=1), WorkerCounts(1))
+    new = revision(WorkerCounts(), WorkerCounts())
+    plan = plan_revisions(new, [serving, broken][::order], 1, math.inf, Deadline("spec", math.inf, 0))
+    assert [old.frontends for old in plan.old[::order]] == [1, 0]
