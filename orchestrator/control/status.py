@@ -23,7 +23,7 @@ def status_of(controller: Controller) -> messages.Status:
         (change.time_s, change.reason) for change in itertools.islice(reversed(history.changes), _DECISIONS_SHOWN)
     ]
     newest_first = [*itertools.islice(reversed(history.alerts), _DECISIONS_SHOWN), *changes]
-    latest = sorted(reversed(newest_first), key=lambda event: event[0])[-_DECISIONS_SHOWN:]
+    latest = sorted(newest_first, key=lambda event: -event[0])[:_DECISIONS_SHOWN][::-1]
     return messages.Status(
         time_s=controller.clock.time(),
         mode="advisory" if spec.advisory else "paused" if controller.overrides.is_paused else "automatic",

@@ -123,8 +123,9 @@ def test_the_reasoning_parser_parts_thoughts_from_the_answer_and_anthropics_sdk_
     assert theirs.content[0].text == ours.chat.completions.create(**question, temperature=0).choices[0].message.content
 
 
-def test_verify_passes_every_check(up):
-    assert set(up.verify().values()) == {"pass"}
+def test_verify_passes_every_check_that_the_spec_allows(up):
+    verdicts = up.verify()
+    assert verdicts.pop("shared tier") == "not checked" and set(verdicts.values()) == {"pass"}
 
 
 def test_a_worker_that_is_added_later_has_the_adapter(up):

@@ -29,7 +29,7 @@ def test_it_passes_says_what_mock_cannot_show_and_harms_no_live_request(tmp_path
     assert named(idle, "pass") == ["answers", "prefill to decode", "KV routing", "targets when idle", "gateway"]
     assert named(idle, "not checked") == [
         *("same answer", "concurrent answers", "leases"),
-        *("RAM tier", "disk tier", "transfer speed", "block size"),
+        *("RAM tier", "disk tier", "shared tier", "transfer speed", "block size"),
     ]
     assert not named(busy, "fail") and not errors(outcomes)
 

@@ -27,7 +27,7 @@ from tests.support.waiting import wait_for
 
 TRIMTAB = [sys.executable, "-m", "orchestrator.cli"]
 _MARK = "TRIMTAB_TEST_RUN"
-_FOR_WEIGHTS_AND_OTHERS = 3 * 2**30
+_FOR_WEIGHTS_AND_OTHERS = 5 * 2**29
 
 
 def marked_processes(mark):
@@ -52,15 +52,13 @@ def trimtab(*arguments, env=None, timeout_s=300, cwd=None):
 
 
 def wait_for_memory(spec):
-    """`up` goes by what is free at its start, and tests in other lanes take gigabytes now and then."""
-    checked = check_document(read_document(spec), None).spec if "kind: cpu" in spec.read_text() else None
-    pools = (
-        [(worker_memory(checked.models[key.model], key.role), pool) for key, pool in checked.pools()] if checked else []
-    )
-    one_more = max((size for size, pool in pools if pool.max > pool.initial_size), default=0)
-    needed = _FOR_WEIGHTS_AND_OTHERS + one_more + sum(size * pool.initial_size for size, pool in pools)
+    """`up` refuses pools that do not fit at its start, and tests in other lanes take gigabytes now and then."""
+    if "kind: cpu" not in spec.read_text():
+        return
+    read = check_document(read_document(spec), None).spec
+    first = sum(worker_memory(read.models[key.model], key.role) * pool.initial_size for key, pool in read.pools())
     with suppress(AssertionError):  # `up` then says what it lacks
-        wait_for(lambda: psutil.virtual_memory().available > needed, 300)
+        wait_for(lambda: psutil.virtual_memory().available > first + _FOR_WEIGHTS_AND_OTHERS, 600)
 
 
 class Deployment:

@@ -91,10 +91,22 @@ def claim_idle_gpus(claims: ExitStack, most: int | None = None) -> list[str]:
 
 
 def available_memory() -> int:
-    available = psutil.virtual_memory().available
+    return _within_the_cgroup(psutil.virtual_memory().available)
+
+
+def _within_the_cgroup(memory_bytes: int) -> int:
     with suppress(OSError, ValueError):  # there is no limit
-        available = min(available, int(_CGROUP_LIMIT.read_text()))
-    return available
+        return min(memory_bytes, int(_CGROUP_LIMIT.read_text()))
+    return memory_bytes
+
+
+def _held_by_children() -> int:
+    held = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):  # it has just ended
+            memory = child.memory_info()
+            held += memory.rss - memory.shared
+    return held
 
 
 class Host:
@@ -104,6 +116,8 @@ class Host:
 
     def claim(self, needs: Needs, claims: ExitStack) -> list[str] | None:
         """Devices for one worker, held until `claims` closes. None if there is no room for it now."""
+        if needs.memory_bytes > self.unclaimed_memory:
+            self._take_up_freed_memory()
         # The first figure covers our workers that have yet to fill their memory; the second, other programs.
         if needs.memory_bytes > min(self.unclaimed_memory, available_memory()):
             return None
@@ -118,6 +132,12 @@ class Host:
         self.unclaimed_memory -= needs.memory_bytes
         claims.callback(self._release, needs.memory_bytes)
         return devices
+
+    def _take_up_freed_memory(self) -> None:
+        """Other programs may have given some back since the start."""
+        freed = max(_within_the_cgroup(available_memory() + _held_by_children()) - self.memory_bytes, 0)
+        self.memory_bytes += freed
+        self.unclaimed_memory += freed
 
     def _release(self, memory_bytes: int) -> None:
         self.unclaimed_memory += memory_bytes

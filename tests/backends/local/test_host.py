@@ -19,11 +19,16 @@ def test_no_two_workers_share_a_gpu_even_across_deployments():
         assert theirs.claim(Needs(1, 3), staying) == [*gpus[:2], gpus[3]]
 
 
-def test_no_more_workers_start_than_the_memory_holds():
+def test_no_more_workers_start_than_the_memory_holds_until_other_programs_give_some_back(monkeypatch):
+    monkeypatch.setattr("orchestrator.backends.local.host._held_by_children", lambda: 0)
+    monkeypatch.setattr("orchestrator.backends.local.host.available_memory", lambda: 100)
     host = Host([], 100)
     with ExitStack() as claims:
         assert [host.claim(Needs(40, 0), claims) for _ in range(3)] == [[], [], None]
     assert host.unclaimed_memory == 100
+    monkeypatch.setattr("orchestrator.backends.local.host.available_memory", lambda: 120)
+    with ExitStack() as claims:
+        assert [host.claim(Needs(40, 0), claims) for _ in range(4)] == [[], [], [], None]
 
 
 def test_a_port_is_taken_from_when_it_is_claimed_not_from_when_it_listens():
