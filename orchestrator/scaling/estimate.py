@@ -210,7 +210,9 @@ def _learn_corrections(old: Estimates, tick: Tick, traffic: Traffic) -> Estimate
 
     # Time that is lost between steps shows only while the router always has a prompt to send.
     ready = prefill.workers.ready * prefill.ranks
-    is_saturated = 0 < ready < min(old.backlog, prefill.router_backlog) and not _waiting_on_full_workers(tick)
+    decode_is_full = decode.steps and all(step.kv_tokens > _usable_kv_tokens(decode, tuning) for step in decode.steps)
+    is_held_up = decode_is_full or _waiting_on_full_workers(tick)
+    is_saturated = 0 < ready < min(old.backlog, prefill.router_backlog) and not is_held_up
     is_telling = is_saturated and pools_are_apart and not (traffic.shares_workers or traffic.is_partial)
     # Without saturation, the efficiency drifts back to what the steps promise. A short spell does not outweigh that.
     promise_weight = tuning.shortest_window_s * (1 - keep if old.efficiency.weight else 1)

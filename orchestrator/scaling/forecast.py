@@ -107,6 +107,9 @@ class _Past:
             # Where a job begins or ends, a few seconds decide the load, and it tells nothing of the level.
             is_edge = np.abs(late - early) > np.ptp(recurrence.excess) / 3
             self._is_clear = np.where(is_edge, 1e-3, 1)
+            # A job that failed to come is no fall of the level, which would then seem to jump back.
+            came = root_mean(self.totals, np.arange(1, len(loads) + 1), self._shortest) ** 2
+            self._excess = np.where((came < self._excess / 2) & ~is_edge, 0, self._excess)
         self._base_totals = running_total((loads - self._excess) * self._is_clear)
         self._clear_totals = running_total(self._is_clear)
 

@@ -22,13 +22,10 @@ class Recurrence(NamedTuple):
     period_s: float
     times_s: Values  # from minus the period to 0, which is now
     excess: Values
+    known_for_s: float  # how far back it describes the load
 
     def at(self, times_s: Values) -> Values:
         return np.interp(times_s % self.period_s - self.period_s, self.times_s, self.excess)
-
-    @property
-    def known_for_s(self) -> float:
-        return _CYCLES_KEPT * self.period_s
 
 
 def running_total(values: Values) -> Values:
@@ -67,8 +64,8 @@ def recurrence_of(fine: Series, coarse: Series, period_s: float, tuning: Tuning)
     times_s = np.arange(-period_s, 0, max(series.bin_s, tuning.period_blur_s / 4))
 
     # The last cycles, laid over each other. Where history has only two, the third is their mean.
-    last, second, third = (
-        np.interp(times_s - cycle * period_s, centres_s, roots, left=math.nan) for cycle in range(_CYCLES_KEPT)
+    last, second, third, fourth = (
+        np.interp(times_s - cycle * period_s, centres_s, roots, left=math.nan) for cycle in range(_CYCLES_KEPT + 1)
     )
     last = np.where(np.isnan(last), np.median(roots), last)
     second = np.where(np.isnan(second), last, second)
@@ -78,7 +75,11 @@ def recurrence_of(fine: Series, coarse: Series, period_s: float, tuning: Tuning)
     # What differs from the usual load by less than the noise is not taken to recur.
     usual, noise = np.median(typical), noise_of(loads, bins)
     recurring = typical - np.clip(typical - usual, -noise, noise)
-    return Recurrence(period_s, times_s, recurring**2 - usual**2)
+
+    # The last runs of a job that has stopped were foreseen, so they must not be remembered as surprises.
+    has_stopped = (np.minimum(third, fourth) - typical > 2 * tuning.change_deviations * noise).any()
+    cycles = _CYCLES_KEPT - 1 if has_stopped else _CYCLES_KEPT
+    return Recurrence(period_s, times_s, recurring**2 - usual**2, cycles * period_s)
 
 
 def _series_for(period_s: float, fine: Series, coarse: Series) -> Series:

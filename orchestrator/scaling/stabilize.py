@@ -129,7 +129,10 @@ def _size_to_clear_the_queue(role: Role, state: ModelState, tick: Tick, demands:
     if demand.waiting:  # in thin traffic the mean lengths lag, and the busy workers show more
         arriving = max(arriving, demand.in_use)
     shortfall = arriving - tick.seen.pools[role].workers.ready
-    queued_s = max(waiting * demand.worker_s + shortfall * tick.startup_s, 0)  # by the time new workers are ready
+    # By the time that a worker started now is ready, each that is already starting has worked as long as its head start.
+    began_s = (one for one in state.pools[role].startup.began_s if one is not None)
+    head_starts_s = sum(min(state.age_s - one, tick.startup_s) for one in began_s)
+    queued_s = max(waiting * demand.worker_s + shortfall * tick.startup_s - head_starts_s, 0)
     size = arriving + queued_s / (tick.tuning.catch_up_startups * tick.startup_s)
 
     # But no faster than those can pass requests on at their max.

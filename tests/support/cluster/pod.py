@@ -224,7 +224,14 @@ class PodProcess(threading.Thread):
             (self.folder / "draft").replace(folder / name)
 
     def _passes(self, name, container=None):
-        probe = (container or self.container)[name]
+        container = container or self.container
+        probe = container[name]
+        if "exec" in probe:
+            check = self._start(container | probe["exec"], self._image_of(container), "probe.log")
+            with suppress(subprocess.TimeoutExpired):
+                return check.wait(probe.get("timeoutSeconds", 1)) == 0
+            self._end(check, 0)
+            return False
         if "tcpSocket" in probe:
             with socket.socket() as connection:
                 return connection.connect_ex((self.ip, probe["tcpSocket"]["port"])) == 0
