@@ -1,5 +1,8 @@
 """The words for pools that every layer shares."""
 
+import itertools
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -22,6 +25,10 @@ class Role(StrEnum):
     def endpoint(self, namespace: str) -> str:
         """Where workers of this role register with Dynamo."""
         return f"{namespace}.{'backend' if self.decodes else self.value}.generate"
+
+
+MOVABLE = (Role.PREFILL, Role.DECODE)  # between which `roleChange` moves workers
+ROLE_CHANGE_S = 3.0  # until a worker serves its new role, as `benchmarks.role_change` measures it, rounded up
 
 
 class PoolKey(NamedTuple):
@@ -47,6 +54,31 @@ class WorkerCounts:
     def running(self) -> int:
         """The workers that occupy GPUs."""
         return self.ready + self.starting + self.draining
+
+    def __add__(self, other: "WorkerCounts") -> "WorkerCounts":
+        return WorkerCounts(*map(operator.add, vars(self).values(), vars(other).values()))
+
+
+class Move(NamedTuple):
+    """Workers that change their role."""
+
+    source: Role
+    target: Role
+    ready: int
+    unready: int
+
+
+def move_towards(sizes: Mapping[Role, int], counts: Mapping[Role, WorkerCounts]) -> Move | None:
+    """How every backend brings pools with `roleChange` to their sizes, before it starts or drains a worker.
+
+    A ready worker that one pool gives up goes to the other if that lacks one, even in place of one that is starting.
+    """
+    for source, target in itertools.permutations(MOVABLE):
+        ready = max(min(counts[source].ready - sizes[source], sizes[target] - counts[target].ready), 0)
+        in_all = min(counts[source].desired - sizes[source], sizes[target] - counts[target].desired)
+        if ready or in_all > 0:
+            return Move(source, target, ready, max(in_all - ready, 0))
+    return None
 
 
 class Worker(NamedTuple):

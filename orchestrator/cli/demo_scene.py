@@ -27,15 +27,16 @@ models:
     source: ./model
     targets: {{ttft: 4s, itl: 70ms}}
     engine: {{kind: mock, blockSize: 64}}
+    roleChange: true
     pools: {{prefill: {{min: 2}}, decode: {{min: 2}}}}  # a lone worker's load is too noisy to grow on in time
     simulated: {{profile: profile.npz, kvBlocks: 400, startup: 2s}}
 """
 _CONFIG = {"num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3}
 # Load shows in decode only as answers pile up, and a worker then takes seconds to start. The climb adds one worker's
 # load in about 35 s, which leaves time for both.
-_RISE_S, _FALL_S, _DURATION_S = 90, 20, 135
+_RISE_S, _SHIFT_S, _FALL_S, _DURATION_S = 90, 35, 15, 165
 _CALM_RPS, _PEAK_RPS = 1, 7
-_INPUT_TOKENS, _OUTPUT_TOKENS = 1500, 80
+_USUAL, _LONG_PROMPT = (1500, 80), (2700, 10)  # input and output tokens
 _RECENT_REQUESTS = 30
 
 
@@ -50,13 +51,16 @@ def demo_spec(folder: Path) -> CheckedSpec:
 
 
 def _rate_at(time_s: float) -> float:
-    height = max(min(time_s / _RISE_S, 1 - (time_s - _RISE_S) / _FALL_S), 0)
+    height = max(min(time_s / _RISE_S, 1, 1 - (time_s - _RISE_S - _SHIFT_S) / _FALL_S), 0)
     return _CALM_RPS + (_PEAK_RPS - _CALM_RPS) * height
 
 
 def demo_requests() -> Iterator[Request]:
+    """At the top of the wave, work moves from decode to prefill."""
     rng = random.Random(0)
-    return independent(arrivals(_rate_at, _DURATION_S, rng), _INPUT_TOKENS, _OUTPUT_TOKENS, rng)
+    for due_s in arrivals(_rate_at, _DURATION_S, rng):
+        has_long_prompt = rng.random() < (due_s - _RISE_S) / (_SHIFT_S * 0.6)
+        yield from independent([due_s], *(_LONG_PROMPT if has_long_prompt else _USUAL), rng)
 
 
 class Scene:
@@ -67,6 +71,7 @@ class Scene:
 
     async def play(self, supervisor: Supervisor) -> None:
         say(f"Sending a wave of load for {_DURATION_S} s, from {_CALM_RPS} up to {_PEAK_RPS} requests a second")
+        say("At its top the prompts grow and the answers shrink, so a decode worker changes to prefill")
         start_s = self._start_s = time.monotonic()
         gpu_hours_before = supervisor.gpu_hours()
         try:

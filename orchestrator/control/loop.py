@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -16,7 +17,7 @@ from orchestrator.control.usage_collector import UsageCollector
 from orchestrator.errors import TrimtabError
 from orchestrator.gateway.tenants import Tenants
 from orchestrator.gateway.waking import Waker
-from orchestrator.pools import PoolKey, Serving, WorkerCounts
+from orchestrator.pools import PoolKey, Serving, Worker, WorkerCounts
 from orchestrator.scaling.decision import Decision, Reason
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, Observation
@@ -60,6 +61,8 @@ class Controller:
         self.slis: dict[str, Slis] = {}
         self.steps: dict[str, StepSample] = {}
         self.recorder = EventRecorder({})  # on the wall clock
+        self.role_changes = Counter[PoolKey]()  # ready workers that have joined each pool from the other
+        self._pools: dict[Worker, PoolKey] = {}  # of the workers that can change their role, at the last tick
         self.failure: str | None = None
         self.watched: Mapping[str, str] = {}  # problems that are looked for beside the ticks
         self.gateway_faults: list[str] = []  # likewise
@@ -190,7 +193,8 @@ class Controller:
     async def _record_events(self, observed: ObservedState) -> None:
         found = {key: counts.desired for key, counts in self.workers().items()}
         self.recorder.found(found)
-        changes, alerts = self.recorder.decided(self.clock.time(), self.decision)
+        self._count_role_changes(observed)
+        changes, alerts = self.recorder.decided(self.clock.time(), self.decision, self._policy.goal.changing_roles)
         if changes or alerts:
             self._checkpoints.hurry({key.model for key, pool in self.decision.items() if pool.desired != found[key]})
         alerts += [problem for about, problem in observed.problems.items() if self._told.get(about) != problem]
@@ -202,6 +206,16 @@ class Controller:
         for text in (*changes, *alerts):
             logging.info(text)
             await self._backend.announce(text, is_warning=text in alerts)
+
+    def _count_role_changes(self, observed: ObservedState) -> None:
+        pools = {
+            worker: PoolKey(name, role)
+            for name in self._policy.goal.changing_roles
+            for role, workers in observed.fleet[name].workers.items()
+            for worker in workers
+        }
+        self.role_changes.update(key for worker, key in pools.items() if self._pools.get(worker, key) != key)
+        self._pools = pools
 
     async def _read_overrides(self, observed: ObservedState) -> Overrides:
         stored = Overrides.from_json(await self._state.read(OVERRIDES), self._state.locate(OVERRIDES))

@@ -88,13 +88,18 @@ class _Collector(Collector):
             "trimtab_pool_reason", "Why a pool has its size", labels=["model", "role", "reason"]
         )
         waiting = GaugeMetricFamily("trimtab_pool_waiting_requests", "Queued requests", labels=["model", "role"])
+        joined = CounterMetricFamily(
+            "trimtab_role_changes", "Workers that have joined a pool from the other", labels=["model", "role"]
+        )
         for model_name, model in status.models.items():
             for role, pool in model.pools.items():
+                if pool.HasField("role_changes"):
+                    joined.add_metric([model_name, role], pool.role_changes)
                 reasons.add_metric([model_name, role, pool.reason], 1)
                 waiting.add_metric([model_name, role], pool.waiting)
                 for state in _STATES:
                     workers.add_metric([model_name, role, state], getattr(pool, state))
-        yield from (workers, reasons, waiting)
+        yield from (workers, reasons, waiting, joined)
         yield from _usage(self._controller.usage_collector.counters)
 
 

@@ -56,6 +56,7 @@ def _model(controller: Controller, observed: ObservedState, name: str) -> messag
             max=spec.pool(key).max,
             gpus_per_worker=spec.pool(key).gpus,
             waiting=pool.backlog,
+            role_changes=controller.role_changes[key] if model.role_change else None,
             skew=skew(seen, role),
             reason=controller.decision[key].reason,
             detail=controller.decision[key].detail,

@@ -70,6 +70,8 @@ def revision_identity(spec: Spec, name: str, placement: Values) -> RevisionIdent
     values = values_of(model, REVISION_KEYS + (MOCK_REVISION_KEYS if model.engine.kind is EngineKind.MOCK else ()))
     for role, pool in model.pools.by_role().items():
         values |= values_of(pool, POOL_REVISION_KEYS, f"pools.{role}.")
+    if model.role_change:
+        values["role_change"] = True
     if model.shared_cache:  # workers spread their keys over the shards
         values["cache.shared.shards"] = model.shared_cache.own_shards
     # With it, decode workers send KV events too.

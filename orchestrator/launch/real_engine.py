@@ -37,6 +37,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     devices = tensor_parallel * pool.data_parallel
     ports = ports.for_ranks(site.model.pools.max_ranks)
     prefills_locally = role is Role.DECODE and site.model.router.local_prefill is not LocalPrefill.NEVER
+    may_decode = role.decodes or site.model.role_change
     settings = {
         "model": site.model_path,
         "served-model-name": site.public_name,
@@ -49,8 +50,8 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "tensor-parallel-size": tensor_parallel,
         "data-parallel-size": pool.data_parallel if pool.data_parallel > 1 else None,
         "custom-jinja-template": site.model.chat_template,
-        "dyn-tool-call-parser": site.model.tool_call_parser if role.decodes else None,
-        "dyn-reasoning-parser": site.model.reasoning_parser if role.decodes else None,
+        "dyn-tool-call-parser": site.model.tool_call_parser if may_decode else None,
+        "dyn-reasoning-parser": site.model.reasoning_parser if may_decode else None,
         # Guided JSON could otherwise go on with whitespace for ever.
         "structured-outputs-config": {"backend": "xgrammar", "disable_any_whitespace": True},
         "scheduler-cls": f"{WORKER_PACKAGE}.scheduler.InstrumentedScheduler",
@@ -100,13 +101,12 @@ def _kv_transfer(site: Site, role: Role, ports: WorkerPorts) -> dict[str, Any] |
     device = {"kv_buffer_device": "cpu"} if model.engine.kind is EngineKind.CPU else {}
     connectors = [lmcache.connector(cache, f"{WORKER_PACKAGE}.cache_connector")] if model.cache_of(role) else []
     if role in (Role.PREFILL, Role.DECODE):
-        connectors.append(
-            {
-                "kv_connector": "NixlConnector",
-                "kv_connector_module_path": f"{WORKER_PACKAGE}.handoff.connector",
-                "kv_role": "kv_consumer" if role.decodes else "kv_producer",
-            }
-        )
+        handoff = {
+            "kv_connector": "NixlConnector",
+            "kv_connector_module_path": f"{WORKER_PACKAGE}.handoff.connector",
+            "kv_role": "kv_both" if model.role_change else "kv_consumer" if role.decodes else "kv_producer",
+        }
+        connectors.append(handoff)  # last, since on the CPU LMCache moves the KV that NIXL then registers
     connectors = [connector | device for connector in connectors]
     if not connectors:
         return None

@@ -30,7 +30,7 @@ def simulated_engine(model: Model, role: Role, shape: ModelShape | None) -> dict
     if simulated.profile:
         config = {"path": str(simulated.profile)}
         engine["timing_model"] = {"type": "external", "provider": "dynamo_profile", "config": config}
-    if tiers := offload_tiers(model, role):
+    if role.prefills and (tiers := offload_tiers(model, role)):
         stored = offloaded_bytes_per_token(model, pool, shape) or bytes_per_token
         engine["native_host_offload"] = {
             "num_host_blocks": tiers.ram_tokens(stored) // block_size // pool.data_parallel

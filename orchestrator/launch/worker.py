@@ -56,13 +56,17 @@ def _shared_cache_environment(site: Site, role: Role) -> dict[str, str]:
     return {SHARED_CACHE_URLS: json.dumps([shared.url] if shared.url else site.shards)}
 
 
-def worker_command(site: Site, role: Role, ports: WorkerPorts, shape: ModelShape | None = None) -> Command:
+def worker_command(
+    site: Site, role: Role, ports: WorkerPorts, shape: ModelShape | None = None, role_file: str | None = None
+) -> Command:
+    """With `roleChange`, the worker serves the role that `role_file` names."""
+    role = site.model.launched_as(role)
     engine, pool = site.model.engine, site.model.pools.by_role()[role]
-    options = site.options()
+    options = [*site.options(), *[f"--role-file={role_file}"] * site.model.role_change]
     if not site.model_path.startswith("/"):
         options.append(f"--fetch={site.model_path}")
     arguments = [f"--disaggregation-mode={'agg' if role is Role.AGGREGATED else role}"]
-    environment = site.environment(role) | {
+    environment = site.environment("worker" if site.model.role_change else role) | {
         "DYN_SYSTEM_PORT": str(ports.system),
         # Without this, /health never turns ready.
         "DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS": '["generate"]',

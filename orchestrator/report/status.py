@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from orchestrator.pools import Role
+from orchestrator.pools import MOVABLE, Role
 from orchestrator.report.words import clock, milliseconds, percent, plain_table
 
 
@@ -23,6 +23,9 @@ def status_view(status: Mapping[str, Any]) -> Iterator[RenderableType]:
                 skew = f"{pool['skew']:.1f}x" if "skew" in pool else "-"
                 table.add_row(role, *map(str, (*counts, pool["waiting"])), skew, _state(pool))
         yield table
+        joined = {role: model["pools"].get(role, {}).get("role_changes", 0) for role in MOVABLE}
+        if any(joined.values()):
+            yield "Changes of role so far: " + ", ".join(f"{count} to {role}" for role, count in joined.items())
         yield from (f"{source} is {version}" for source, version in sorted(model.get("versions", {}).items()))
         yield from (f"{role}: {_forecast(pool)}" for role in Role if "load" in (pool := model["pools"].get(role, {})))
     if clients := status.get("heaviest_clients"):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.pools import PoolKey, WorkerCounts
+from orchestrator.pools import MOVABLE, PoolKey, WorkerCounts
 from orchestrator.scaling.decision import Decision, PoolDecision, Reason
 from orchestrator.scaling.goal import Bounds, Goal
 from orchestrator.scaling.size import least_harm_first
@@ -17,11 +17,15 @@ _LEAST_LOAD, _LEAST_RATE = 0.1, 0.01  # so that idle pools still have an order a
 _STEEPNESS = 4  # any power above one ranks a pool that is nearly full far above one that is half idle
 
 
-def with_ratios(wanted: Decision, goal: Goal) -> Decision:
+def with_ratios(wanted: Decision, workers: Mapping[PoolKey, WorkerCounts], goal: Goal) -> Decision:
     decision, bounds = dict(wanted), goal.bounds
     for model, ratio in goal.ratios.items():
         parts = {PoolKey(model, role): part for role, part in ratio.items()}
         multiple = max(math.ceil(decision[key].desired / part) for key, part in parts.items())
+        if model in goal.changing_roles:  # what one pool has too many of is the other's
+            staying = sum(min(decision[key].desired, workers[key].desired) for key in parts)
+            needed = max(math.ceil(decision[key].needed / part) for key, part in parts.items())
+            multiple = min(max(round(staying / sum(parts.values())), needed), multiple)
         if goal.gpu_budget:
             free = goal.gpu_budget - sum(pool.least * pool.gpus for key, pool in bounds.items() if key not in parts)
             multiple = min(multiple, free // sum(part * bounds[key].gpus for key, part in parts.items()))
@@ -81,6 +85,9 @@ def _as_gpus_come_free(wanted: Decision, workers: Mapping[PoolKey, WorkerCounts]
     free = (goal.gpu_budget or 0) - held
     for key, pool in sorted(wanted.items(), key=lambda item: bool(workers[item[0]].desired)):
         current = workers[key].desired
+        if key.model in goal.changing_roles and key.role in MOVABLE:  # a worker that changes its role brings its GPUs
+            (other,) = (PoolKey(key.model, role) for role in MOVABLE if role is not key.role)
+            current += max(min(pool.desired - current, workers[other].desired - wanted[other].desired), 0)
         granted = max(min(pool.desired - current, free // bounds[key].gpus), 0)
         free -= granted * bounds[key].gpus
         if current + granted < pool.desired:

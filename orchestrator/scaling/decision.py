@@ -27,6 +27,7 @@ class Reason(StrEnum):
     SCHEDULE = "schedule"
     IDLE = "idle"
     WAKE = "woken"
+    ROLE_CHANGE = "role change"
 
     @property
     def is_alert(self) -> bool:
@@ -56,6 +57,7 @@ class PoolDecision:
     reason: Reason
     detail: str = ""
     forecast: Forecast | None = field(default=None, compare=False)
+    needed: int = field(default=0, compare=False)  # for its load; a pool is larger while it is slow to shrink
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}" if self.detail else self.reason

@@ -28,6 +28,7 @@ class Tick(NamedTuple):
     startup_s: float
     tuning: Tuning
     cache: Cache
+    changes_roles: bool
 
     @property
     def prefill(self) -> PoolObservation:

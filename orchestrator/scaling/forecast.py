@@ -6,13 +6,16 @@ forecast: noise, bursts and surges, each as often as it has happened here.
 """
 
 import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.scaling.estimate import Tick
-from orchestrator.scaling.recurrence import Recurrence, noise_of, root_mean, running_total
-from orchestrator.scaling.state import Series, Values
+from orchestrator.pools import ROLE_CHANGE_S, Role
+from orchestrator.scaling.estimate import Demand, Tick
+from orchestrator.scaling.recurrence import Recurrence, noise_of, recurrence_of, root_mean, running_total
+from orchestrator.scaling.state import ModelState, PoolState, Series, Values
 from orchestrator.scaling.tuning import Tuning
 
 _PAST_MOMENTS = 250  # at most; neighbouring errors are alike, so more would add only time
@@ -38,11 +41,49 @@ class Outlook(NamedTuple):
         """At or below which that share of the requests comes."""
         return float(self.loads[np.searchsorted(np.cumsum(self.shares)[:-1], share)])
 
+    def times(self, part: float) -> "Outlook":
+        return Outlook(self.loads * part, self.shares, *(load * part for load in self[2:]))
 
-def forecast(series: Series, recurrence: Recurrence | None, tick: Tick, tolerance_s: float) -> Outlook:
+
+def outlooks_of(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> dict[Role, Outlook]:
+    def foreseen(pools: Sequence[PoolState], role: Role, wait_s: float) -> Outlook:
+        fine, coarse = (
+            reduce(Series.plus, series) for series in zip(*((p.fine, p.coarse) for p in pools), strict=True)
+        )
+        period_s, (first_s, last_s) = state.period_s, state.period_found_s
+        recurrence = recurrence_of(fine, coarse, period_s, tick.tuning) if period_s else None
+        outlook = forecast(fine, recurrence, tick, demands[role].tolerance_s, wait_s)
+        # Any two bursts look like a period. Until it has lasted a cycle, it may add workers but not take any away.
+        if period_s and last_s - first_s < period_s and not outlook.is_for_a_job:
+            return higher(outlook, forecast(fine, None, tick, demands[role].tolerance_s, wait_s))
+        return outlook
+
+    def higher(*outlooks: Outlook) -> Outlook:
+        return max(outlooks, key=lambda one: one.load_for(tick.targets.attainment))
+
+    if not tick.changes_roles:
+        return {
+            role: _with_returning_mix(foreseen([pool], role, tick.startup_s), _costlier(pool, demands[role]), tick)
+            for role, pool in state.pools.items()
+        }
+
+    # Only their sum must wait for a start-up, so the pools keep one reserve, and each holds its part of that.
+    soon = {role: foreseen([pool], role, ROLE_CHANGE_S) for role, pool in state.pools.items()}
+    in_all = sum(outlook.expected for outlook in soon.values())
+    parts = {role: soon[role].expected / in_all if in_all else 1 / len(soon) for role in soon}
+    both = list(state.pools.values())
+    return {role: higher(foreseen(both, role, tick.startup_s).times(parts[role]), soon[role]) for role in soon}
+
+
+def _costlier(pool: PoolState, demand: Demand) -> float:
+    return pool.costliest[0] / (max(demand.worker_s, pool.worker_s.mean) or math.inf)
+
+
+def forecast(series: Series, recurrence: Recurrence | None, tick: Tick, tolerance_s: float, wait_s: float) -> Outlook:
+    """`wait_s` is how long a pool must wait for one more worker."""
     startup_s, tuning = tick.startup_s, tick.tuning
     loads = series.values()[-series.bins(4 * tuning.error_memory_s) :]
-    horizon_s = startup_s * (1 + tuning.plan_every_startups)
+    horizon_s = wait_s + startup_s * tuning.plan_every_startups
     # The first rise of a history may be only the estimates settling. A stricter target cannot wait as long to know.
     settling = series.bins(horizon_s / tick.targets.strictness)
     past = _Past(loads, series, recurrence, horizon_s, settling, tuning)
@@ -74,11 +115,11 @@ def forecast(series: Series, recurrence: Recurrence | None, tick: Tick, toleranc
     return Outlook(distinct, shares, float(level_then[0] ** 2), predicted**2, recurring)
 
 
-def with_returning_mix(outlook: Outlook, costlier: float, startup_s: float, tuning: Tuning) -> Outlook:
+def _with_returning_mix(outlook: Outlook, costlier: float, tick: Tick) -> Outlook:
     """Work that has moved to the other pool may move back. A request then costs `costlier` times as much."""
     if costlier < _ANOTHER_MIX:
         return outlook
-    chance = min(startup_s / tuning.mix_memory_s, 1)  # that it does so before a new worker could be ready
+    chance = min(tick.startup_s / tick.tuning.mix_memory_s, 1)  # that it does so before a new worker could be ready
     loads, shares = np.append(outlook.loads, outlook.level * costlier), np.append(outlook.shares * (1 - chance), chance)
     order = np.argsort(loads)
     return outlook._replace(loads=loads[order], shares=shares[order])

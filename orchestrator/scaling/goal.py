@@ -63,6 +63,7 @@ class Goal:
     idle_after_s: Mapping[str, float] = field(default_factory=dict)  # without it, no pool of a model is emptied
     schedules: Mapping[str, Sequence[Schedule]] = field(default_factory=dict)
     caches: Mapping[str, Cache] = field(default_factory=dict)
+    changing_roles: frozenset[str] = frozenset()  # the models whose workers can move between prefill and decode
 
     def bounds_of(self, model: str) -> dict[Role, Bounds]:
         return {key.role: bounds for key, bounds in self.bounds.items() if key.model == model}

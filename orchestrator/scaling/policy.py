@@ -9,15 +9,16 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from orchestrator.pools import PoolKey, Role
+from orchestrator.pools import PoolKey, Role, WorkerCounts
 from orchestrator.scaling import estimate, size, stabilize
 from orchestrator.scaling.budget import with_ratios, within_budget
 from orchestrator.scaling.decision import Decision, Forecast, PoolDecision
 from orchestrator.scaling.estimate import Demand, Tick
-from orchestrator.scaling.forecast import Outlook, forecast, with_returning_mix
+from orchestrator.scaling.forecast import outlooks_of
 from orchestrator.scaling.goal import Cache, Goal
 from orchestrator.scaling.observation import ModelObservation, Observation, Outcomes, Traffic
-from orchestrator.scaling.recurrence import Recurrence, find_period, recurrence_of
+from orchestrator.scaling.recurrence import find_period
+from orchestrator.scaling.roles import with_role_changes
 from orchestrator.scaling.state import COARSE, ModelState, PoolState, Recommendation, kept
 from orchestrator.scaling.tuning import Tuning
 
@@ -51,7 +52,7 @@ def step(observation: Observation, goal: Goal, state: State, tuning: Tuning) -> 
         wanted |= {PoolKey(name, role): decision for role, decision in pools.items()}
     workers = {key: observation.models[key.model].pools[key.role].workers for key in wanted}
     rates = {name: known.estimates.usual_rate.mean for name, known in states.items()}
-    return within_budget(with_ratios(wanted, goal), workers, rates, goal, tuning), states
+    return within_budget(with_ratios(wanted, workers, goal), workers, rates, goal, tuning), states
 
 
 def _step_model(
@@ -66,7 +67,8 @@ def _step_model(
 
     state, timed_s = _time_startups(state, seen, goal, name)
     startup_s = tuning.usual_startup_s if timed_s is None else max(timed_s, tuning.min_startup_s)
-    tick = Tick(seen, goal.targets[name], goal.bounds_of(name), startup_s, tuning, goal.caches.get(name, Cache.ENGINE))
+    cache, changes_roles = goal.caches.get(name, Cache.ENGINE), name in goal.changing_roles
+    tick = Tick(seen, goal.targets[name], goal.bounds_of(name), startup_s, tuning, cache, changes_roles)
 
     demands: Mapping[Role, Demand] = {}
     if traffic:
@@ -86,7 +88,8 @@ def _step_model(
     floors = {
         role: stabilize.scheduled_floor(goal.schedules.get(name, ()), role, time_s, lead_s) for role in seen.pools
     }
-    return stabilize.decide_sizes(state, tick, demands, floors, goal.idle_after_s.get(name, math.inf)), state
+    decided = stabilize.decide_sizes(state, tick, demands, floors, goal.idle_after_s.get(name, math.inf))
+    return (with_role_changes(decided, state, tick, demands, floors) if changes_roles else decided), state
 
 
 def _idle_s(idle_s: float | None, seen: ModelObservation, traffic: Traffic | None) -> float | None:
@@ -102,8 +105,10 @@ def _idle_s(idle_s: float | None, seen: ModelObservation, traffic: Traffic | Non
 def _time_startups(state: ModelState, seen: ModelObservation, goal: Goal, name: str) -> tuple[ModelState, float | None]:
     """Also gives the start-up of the slowest pool, if any has been timed."""
     pools, timed_s = {}, []
+    # A change of role is no start, and it does not show in the sum of both pools.
+    together = sum((pool.workers for pool in seen.pools.values()), WorkerCounts())
     for role, pool in state.pools.items():
-        startup = pool.startup.after(state.age_s, seen.pools[role].workers)
+        startup = pool.startup.after(state.age_s, together if name in goal.changing_roles else seen.pools[role].workers)
         pools[role] = replace(pool, startup=startup, found=max(pool.found, goal.bounds[PoolKey(name, role)].least))
         timed_s.append(startup.learned_s or seen.pools[role].first_startup_s)
     return replace(state, pools=pools), max(filter(None, timed_s), default=None)
@@ -205,7 +210,7 @@ def _is_time_to_plan(state: ModelState, tick: Tick) -> bool:
 
 def _recommend(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> ModelState:
     tuning, attainment = tick.tuning, tick.targets.attainment
-    outlooks = {role: _outlook(state, pool, tick, demands[role]) for role, pool in state.pools.items()}
+    outlooks = outlooks_of(state, tick, demands)
     options = {
         role: size.options(role, outlooks[role], demands[role], pool.margin, tick) for role, pool in state.pools.items()
     }
@@ -236,16 +241,3 @@ def _recommend(state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) ->
         )
         pools[role] = replace(pool, recommendation=recommendation)
     return replace(state, pools=pools)
-
-
-def _outlook(state: ModelState, pool: PoolState, tick: Tick, demand: Demand) -> Outlook:
-    def with_recurrence(recurrence: Recurrence | None) -> Outlook:
-        return forecast(pool.fine, recurrence, tick, demand.tolerance_s)
-
-    period_s, (first_s, last_s) = state.period_s, state.period_found_s
-    outlook = with_recurrence(recurrence_of(pool.fine, pool.coarse, period_s, tick.tuning) if period_s else None)
-    # Any two bursts look like a period. Until it has lasted a cycle, it may add workers but not take any away.
-    if period_s and last_s - first_s < period_s and not outlook.is_for_a_job:
-        outlook = max(outlook, with_recurrence(None), key=lambda one: one.load_for(tick.targets.attainment))
-    costlier = pool.costliest[0] / (max(demand.worker_s, pool.worker_s.mean) or math.inf)
-    return with_returning_mix(outlook, costlier, tick.startup_s, tick.tuning)

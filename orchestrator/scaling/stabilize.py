@@ -31,7 +31,9 @@ def decide_sizes(
     is_idle = not (job_is_due or any(floors.values())) and (state.idle_s is None or state.idle_s >= idle_after_s)
     decided = {}
     for role, bounds in tick.bounds.items():
-        (size, reason, detail), workers = _size_for_the_load(role, state, tick, demands), tick.seen.pools[role].workers
+        workers, for_the_queue = tick.seen.pools[role].workers, size_for_the_queue(role, state, tick, demands)
+        wanted = max(one.grow_to if (one := recommendations[role]) else 1, for_the_queue)
+        size, reason, detail = _size_for_the_load(role, state, tick, demands, wanted, bool(for_the_queue))
         if is_idle and not bounds.least:
             size, reason, detail = 0, Reason.IDLE, "the next request wakes it"
         elif floors[role] >= max(size, 1):
@@ -42,8 +44,8 @@ def decide_sizes(
             size, reason, detail = bounds.clamp(size), Reason.BOUNDS, f"{bounds.least} to {bounds.most} workers"
         elif workers.pending and size == workers.desired and not reason.is_alert:
             reason, detail = Reason.NO_ROOM, f"{workers.pending} workers wait for a GPU or memory"
-        recommendation = recommendations[role]
-        decided[role] = PoolDecision(size, reason, detail, recommendation.forecast if recommendation else None)
+        forecast = recommendation.forecast if (recommendation := recommendations[role]) else None
+        decided[role] = PoolDecision(size, reason, detail, forecast, bounds.clamp(max(wanted, floors[role])))
     return decided
 
 
@@ -58,7 +60,9 @@ def _next_s(cron: str, time_zone: str, after_minute: int) -> float:
     return croniter(cron, datetime.fromtimestamp(60 * after_minute, ZoneInfo(time_zone))).get_next(float)
 
 
-def _size_for_the_load(role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> _Choice:
+def _size_for_the_load(
+    role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Demand], wanted: int, has_queue: bool
+) -> _Choice:
     pool, bounds, traffic = tick.seen.pools[role], tick.bounds[role], tick.seen.traffic
     current, recommendation = pool.workers.desired, state.pools[role].recommendation
     if not (demands and traffic):
@@ -66,24 +70,20 @@ def _size_for_the_load(role: Role, state: ModelState, tick: Tick, demands: Mappi
         return current, Reason.NO_METRICS, "" if is_up else "no worker is ready yet"
 
     waiting = sum(demand.waiting for demand in demands.values())
-    is_at_fault = _is_missing(state.pools[role].missing, tick)
+    is_at_fault = is_missing(state.pools[role].missing, tick)
     # Where no size can meet the target, misses say nothing about the size.
-    model_is_missing = _is_missing(state.missing, tick) and not any(one.out_of_reach for one in demands.values())
+    model_is_missing = is_missing(state.missing, tick) and not any(one.out_of_reach for one in demands.values())
     facts = [_forecast_in_words(recommendation)] if recommendation else []
     facts += [f"{waiting} waiting"] if waiting else []
     facts += [f"{state.pools[role].missing.mean:.0%} miss"] if is_at_fault and model_is_missing else []
     detail = ", ".join(facts)
 
-    for_the_queue = max(
-        _size_to_clear_the_queue(role, state, tick, demands), _size_in_panic(role, state, tick, demands)
-    )
-    wanted = max(recommendation.grow_to if recommendation else 1, for_the_queue)
     if wanted < bounds.least > current:
         return bounds.least, Reason.BOUNDS, f"its min is {bounds.least}"
     if bounds.clamp(wanted) > current:
         if is_at_fault:
             return bounds.clamp(wanted), Reason.MISSED_TARGET, detail
-        is_for_a_job = recommendation and recommendation.recurring_excess > 0 and not for_the_queue
+        is_for_a_job = recommendation and recommendation.recurring_excess > 0 and not has_queue
         is_ahead_of_it = recommendation and recommendation.forecast.expected > recommendation.forecast.load + 0.5
         return bounds.clamp(wanted), Reason.RECURRING if is_for_a_job and is_ahead_of_it else Reason.LOAD, detail
 
@@ -112,8 +112,14 @@ def _forecast_in_words(recommendation: Recommendation) -> str:
     )
 
 
-def _is_missing(missing: Ewma, tick: Tick) -> bool:
+def is_missing(missing: Ewma, tick: Tick) -> bool:
     return missing.weight >= 1 and missing.mean > tick.targets.allowed_misses
+
+
+def size_for_the_queue(role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> int:
+    if not demands:
+        return 0
+    return max(_size_to_clear_the_queue(role, state, tick, demands), _size_in_panic(role, state, tick, demands))
 
 
 def _size_to_clear_the_queue(role: Role, state: ModelState, tick: Tick, demands: Mapping[Role, Demand]) -> int:
@@ -129,8 +135,9 @@ def _size_to_clear_the_queue(role: Role, state: ModelState, tick: Tick, demands:
     if demand.waiting:  # in thin traffic the mean lengths lag, and the busy workers show more
         arriving = max(arriving, demand.in_use)
     shortfall = arriving - tick.seen.pools[role].workers.ready
-    # By the time that a worker started now is ready, each that is already starting has worked as long as its head start.
-    began_s = (one for one in state.pools[role].startup.began_s if one is not None)
+    # By the time that a new worker is ready, each that is starting already has worked for as long as its head start.
+    starting = state.pools[role].startup.began_s[: tick.seen.pools[role].workers.starting]
+    began_s = (one for one in starting if one is not None)
     head_starts_s = sum(min(state.age_s - one, tick.startup_s) for one in began_s)
     queued_s = max(waiting * demand.worker_s + shortfall * tick.startup_s - head_starts_s, 0)
     size = arriving + queued_s / (tick.tuning.catch_up_startups * tick.startup_s)

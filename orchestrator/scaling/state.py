@@ -63,6 +63,13 @@ class Series(Struct, frozen=True):
     def values(self) -> Values:
         return np.frombuffer(self.samples, _SAMPLE).astype(float)
 
+    def plus(self, other: "Series") -> "Series":
+        """Of another pool of the same model, whose bins begin at the same moments."""
+        count = min(len(self.samples), len(other.samples))
+        ours, theirs = (np.frombuffer(one.samples[len(one.samples) - count :], _SAMPLE) for one in (self, other))
+        totals = np.clip(ours.astype(float) + theirs, -_MAX_SAMPLE, _MAX_SAMPLE).astype(_SAMPLE)
+        return Series(self.bin_s, self.span_s, totals.tobytes(), self.open_s, self.open_total + other.open_total)
+
     def last_minute(self) -> float:
         recent = np.frombuffer(self.samples[-self.bins(60) * _SAMPLE.itemsize :], _SAMPLE)
         return float(recent.mean(dtype=float)) if len(recent) else 0

@@ -1,10 +1,10 @@
 """The record of what was decided: each change of size, each alert once, ready workers and forecasts."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from orchestrator.pools import PoolKey
+from orchestrator.pools import MOVABLE, PoolKey, WorkerCounts, move_towards
 from orchestrator.scaling.decision import Decision, Forecast, Reason
 
 _ALERT_REPEAT_S = 300
@@ -67,9 +67,11 @@ class EventRecorder:
         if not self.history.ready or self.history.ready[-1][1] != ready:
             self.history.ready.append((time_s, ready))
 
-    def decided(self, time_s: float, decision: Decision) -> tuple[list[str], list[str]]:
-        """The changes of size, and the alerts."""
-        changes, alerts = [], []
+    def decided(
+        self, time_s: float, decision: Decision, changing_roles: Collection[str] = ()
+    ) -> tuple[list[str], list[str]]:
+        """The changes of size, and the alerts. `changing_roles` are the models with `roleChange`."""
+        changes, alerts, moves = [], [], [*filter(None, (self._move(model, decision) for model in changing_roles))]
         is_first, self._is_first = self._is_first, False
         for key, pool in decision.items():
             if pool.forecast and pool.forecast != self._forecasts.get(key):
@@ -82,10 +84,21 @@ class EventRecorder:
                 continue
             elif pool.reason.is_alert and self._is_due(time_s, key, pool.reason):
                 alerts.append(f"{self._name(key)} is held at {pool.desired} ({pool})")
+        changes += moves
         self.history.alerts.extend((time_s, alert) for alert in alerts)
         if changes:
             self.history.changes.append(Change(time_s, dict(self._desired), "; ".join(changes)))
         return changes, alerts
+
+    def _move(self, model: str, decision: Decision) -> str | None:
+        keys = {role: PoolKey(model, role) for role in MOVABLE}
+        if not all(key in self._desired and key in decision for key in keys.values()):
+            return None
+        before = {role: WorkerCounts(self._desired[key]) for role, key in keys.items()}
+        if not (move := move_towards({role: decision[key].desired for role, key in keys.items()}, before)):
+            return None
+        workers = "1 worker changes" if move.ready == 1 else f"{move.ready} workers change"
+        return f"{workers} from {self._name(keys[move.source])} to {move.target}"
 
     def _is_due(self, time_s: float, key: PoolKey, reason: Reason) -> bool:
         last_s = self._alerted_s.get((key, reason))

@@ -23,4 +23,5 @@ def goal_of(spec: Spec) -> Goal:
             for name, model in spec.models.items()
         },
         caches={name: _cache_of(model) for name, model in spec.models.items()},
+        changing_roles=frozenset(name for name, model in spec.models.items() if model.role_change),
     )

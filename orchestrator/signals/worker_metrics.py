@@ -20,7 +20,7 @@ from orchestrator.spec.model import Model
 TIER_HITS = {"RAM": "lmcache_mp_lookup_hit_l1_tokens_total", "disk": "lmcache_mp_lookup_hit_l2_tokens_total"}
 _MAX_ASKED = 50
 READS, FAILED_READS = "vllm:nixl_bytes_transferred_count", "vllm:nixl_num_failed_transfers_total"
-_ANSWERS = "vllm:request_success_total"
+_ANSWERS, _REQUESTS = "vllm:request_success_total", "dynamo_component_requests_total"
 _ANSWERS_WITHOUT_KV = 3  # one or two can have outwaited their leases
 _ASKED_AT_ONCE = 8
 
@@ -108,7 +108,9 @@ class HandoffWatch:
         pages = await asyncio.gather(*(fetch(session, worker.url) for worker in asked))
         for worker, page in zip(asked, pages, strict=True):
             if page:
-                self._judge(worker, Counts(*(total(page, name) for name in (READS, FAILED_READS, _ANSWERS))), model)
+                as_prefill = total(page, _REQUESTS, dynamo_component="prefill")  # before it changed its role
+                now = Counts(total(page, READS), total(page, FAILED_READS), total(page, _ANSWERS) - as_prefill)
+                self._judge(worker, now, model)
         if not self._starved:
             return None
         return (

@@ -22,7 +22,7 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.launch.command import router_settings
 from orchestrator.launch.simulated import ranks_of, simulated_engine
-from orchestrator.pools import PoolKey, Role
+from orchestrator.pools import ROLE_CHANGE_S, PoolKey, Role
 from orchestrator.scaling.goal import Goal
 from orchestrator.scaling.observation import TICK_S, ModelObservation, Observation
 from orchestrator.scaling.policy import Policy
@@ -39,6 +39,7 @@ from orchestrator.simulator.dynamo import (
     write_requests,
     write_without,
 )
+from orchestrator.simulator.roles import MovableWorkers
 from orchestrator.simulator.subject import ASSUMED_SHARED_BYTES, Subject
 from orchestrator.sizing.memory import shared_cache_bytes
 from orchestrator.spec.model import Model
@@ -87,8 +88,12 @@ class Replay:
     prices: Mapping[Role, float] | None = None  # per GPU-hour
 
     def run(self, controller: Controller | None = None) -> Replayed:
-        ticks = _Recording(controller, self.cluster)
-        run, shed = run_simulator(self.requests, self.cluster, controller and ticks, ticks.again), []
+        cluster, movable = self.cluster, None
+        if controller and self.model.role_change:
+            controller = movable = MovableWorkers(controller, cluster.sizes, cluster.startup_s)
+            cluster = replace(cluster, startup_s=ROLE_CHANGE_S)
+        ticks = _Recording(controller, cluster)
+        run, shed = run_simulator(self.requests, cluster, controller and ticks, ticks.again), []
         if self.cluster.router is not None:
             settings = router_settings(self.model)
             shed = overflowing(
@@ -100,7 +105,7 @@ class Replay:
         if shed:  # The controller has seen them arrive, as a live one would, so its decisions stand.
             with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
                 admitted = write_without(self.requests, shed, Path(scratch, "requests.jsonl"))
-                run = run_simulator(admitted, self.cluster, controller and ticks.again, ticks.again)
+                run = run_simulator(admitted, cluster, controller and ticks.again, ticks.again)
 
         def as_the_gateway_ends_it(outcome: Outcome) -> Outcome:
             """The simulator would let it wait for ever."""
@@ -112,7 +117,8 @@ class Replay:
             *self.refused,
         ]
         pools = self.model.pools.by_role()
-        gpu_hours = {role: seconds * pools[role].gpus / 3600 for role, seconds in run.worker_seconds.items()}
+        unseen_s = {role: movable.pools[role].held_back_s if movable else 0 for role in pools}
+        gpu_hours = {role: (run.worker_seconds[role] + unseen_s[role]) * pools[role].gpus / 3600 for role in pools}
         cost = None
         if self.prices:
             total, tokens = sum(hours * self.prices[role] for role, hours in gpu_hours.items()), token_totals(outcomes)
@@ -284,7 +290,7 @@ class Autoscaler:
 
     def __call__(self, time_s: float, seen: ModelObservation) -> Mapping[Role, int]:
         decision = self._policy.decide(Observation(self._start_s + time_s, {self._name: seen}))
-        self._recorder.decided(time_s, decision)
+        self._recorder.decided(time_s, decision, self._policy.goal.changing_roles)
         self._recorder.counted(time_s, {key: seen.pools[key.role].workers.ready for key in decision})
         if self._progress:
             self._progress(time_s)

@@ -18,6 +18,8 @@ HANDSHAKE = {
     "attn_backend_name": "GPUs of different generations are given one backend, or are refused",
 }
 _FLASH_ATTENTION, _FLASHINFER = "FLASH_ATTN", "FLASHINFER"
+_OF_THE_POOL = {"min", "max", "initial"}  # and not of its workers
+_MAY_HOLD_SECRETS = ("args", "env", "pod")
 _FLASHINFER_HEAD_SIZES = (64, 128, 256)
 
 
@@ -45,6 +47,29 @@ def review_pairing(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     if is_on_gpus(model):
         yield from _review_backend(model, shape)
         yield from _review_tensor_parallelism(prefill, decode, shape)
+
+
+def review_role_change(model: Model) -> Iterator[Finding]:
+    if not model.role_change:
+        return
+    prefill, decode = model.pools.prefill, model.pools.decode
+    if not prefill or not decode:
+        yield error("an aggregated pool has one role; remove this key, or use prefill and decode pools", "roleChange")
+        return
+    if model.pools.encode:
+        yield error("only prefill workers can read what an encode pool has made; remove one of the two", "roleChange")
+    if model.adapters:
+        yield error("a worker's adapters are registered for one role; remove adapters, or this key", "roleChange")
+    of_prefill, of_decode = (_what_a_worker_keeps(model, pool) for pool in (prefill, decode))
+    for key in (key for key in of_prefill if of_prefill[key] != of_decode[key]):
+        values = "" if key in _MAY_HOLD_SECRETS else f" ({of_prefill[key]} on prefill and {of_decode[key]} here)"
+        message = f"roleChange needs like workers, and a running one cannot change this{values}; make both pools alike"
+        yield error(message, "pools", "decode", key)
+
+
+def _what_a_worker_keeps(model: Model, pool: Pool) -> dict[str, object]:
+    stated = pool.model_dump(include=Pool.model_fields.keys() - _OF_THE_POOL)
+    return stated | {"gpu": gpu_of(model, pool).name, "sharedMemory": model.shared_memory_of(pool)}
 
 
 def _generations(model: Model) -> set[str]:

@@ -7,7 +7,7 @@ from orchestrator.sizing.cache_rules import review_cache, review_tiers
 from orchestrator.sizing.fit import review_fit, review_hybrid, review_layout
 from orchestrator.sizing.footprint import Footprint, is_on_gpus
 from orchestrator.sizing.memory import memory_parts
-from orchestrator.sizing.pairing import review_pairing
+from orchestrator.sizing.pairing import review_pairing, review_role_change
 from orchestrator.sizing.shape import ModelShape
 from orchestrator.spec.choices import (
     REASONING_PARSERS,
@@ -116,6 +116,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     yield from _schedule(model)
     yield from _local_prefill(model)
     yield from review_pairing(model, shape)
+    yield from review_role_change(model)
     for role, pool in model.pools.by_role().items():
         yield from _bounds(role, pool)
         yield from _devices(model, role, pool, shape)

@@ -250,6 +250,8 @@ class Model(Section):
     """A variant's share of that name's requests, like `10%`."""
     engine: Engine = Field(default_factory=Engine)
     pools: Pools = Field(default_factory=Pools)
+    role_change: bool = False
+    """Lets running workers move between prefill and decode, in seconds. The two pools' workers must be alike."""
     idle_after: PositiveSeconds = 900.0
     """How long the model must have had no request before its pools with `min: 0` are emptied."""
     wake_timeout: Annotated[Seconds, Field(ge=0, le=MAX_WAKE_S)] = 300.0
@@ -317,8 +319,12 @@ class Model(Section):
         vision = self.vision.model_copy(update={"projectors": replaced(self.vision.projectors)})
         return self.model_copy(update={"adapters": replaced(self.adapters), "vision": vision})
 
+    def launched_as(self, role: Role) -> Role:
+        """A worker that can change its role needs all that prefill does, whichever role it begins in."""
+        return Role.PREFILL if self.role_change and role is Role.DECODE else role
+
     def cache_of(self, role: Role) -> Cache | None:
-        return self.cache if role.prefills else None
+        return self.cache if self.launched_as(role).prefills else None
 
     @property
     def shared_cache(self) -> SharedCache | None:

@@ -40,6 +40,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--drain-timeout", type=float, default=600)
     parser.add_argument("--step-timeout", type=float, default=300)
     parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
+    parser.add_argument("--role-file", type=Path, help="serve the role that it names, whenever that changes")
     parser.add_argument("--cache-server", type=json.loads, help="arguments of `lmcache server`, as a JSON list")
     parser.add_argument("--cache-http-port", type=int)
     parser.add_argument("--cache-stats-port", type=int)
@@ -134,7 +135,7 @@ def main() -> None:
     url = http_url(os.environ["DYN_SYSTEM_HOST"], os.environ["DYN_SYSTEM_PORT"])
     drain = Drain(url, lambda: settings.now().drain_s, options.hands_over_kv)
     if options.program == "mocker":
-        dynamo_hooks.run_mocker(drain)
+        dynamo_hooks.run_mocker(drain, options.role_file)
         return
     _set_up_vision(options.vision)
     _notice_lost_tools()
@@ -143,7 +144,7 @@ def main() -> None:
     with ExitStack() as stack:
         if options.cache_server:
             _start_cache(options, settings, stack)
-        dynamo_hooks.run_vllm(drain, Heartbeat(lambda: settings.now().step_s))
+        dynamo_hooks.run_vllm(drain, Heartbeat(lambda: settings.now().step_s), options.role_file)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from lmcache.integration.vllm.vllm_multi_process_adapter import LoadStoreOp
 from lmcache.v1.multiprocess.token_codec import pack_token_ids
 
 from .adapters import DIGESTS
+from .handoff.leases import UNSPENT
 from .kv_blocks import BlockIds, check_round_trip, whole_blocks
 
 _TIMEOUT_S, _POLL_S = 60, 0.05
@@ -42,6 +43,11 @@ upstream.get_dcp_decorated_model_name = lambda *arguments: _short(_model_name(*a
 
 
 class LMCacheMPConnector(upstream.LMCacheMPConnector):  # type: ignore[misc]
+    def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> tuple[int | None, bool]:
+        """A worker that can change its role has tiers on decode too. There, prefill has more of a prompt than they."""
+        tokens, is_loaded_later = super().get_num_new_matched_tokens(request, num_computed_tokens)
+        return (0, False) if tokens and (request.kv_transfer_params or {}).get(UNSPENT) else (tokens, is_loaded_later)
+
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         config = self._kv_cache_config
         joined = {name: whole_blocks(pages, config.num_blocks) for name, pages in kv_caches.items()}

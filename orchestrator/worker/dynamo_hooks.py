@@ -3,8 +3,10 @@
 import argparse
 import asyncio
 import functools
+import os
 import ssl
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.addresses import http_url
@@ -30,7 +32,7 @@ def run_frontend(drain_timeout_s: Callable[[], float]) -> None:
     program.main()
 
 
-def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
+def run_vllm(drain: Drain, heartbeat: Heartbeat, role_file: Path | None) -> None:
     """Left alone, Dynamo aborts running requests five seconds after SIGTERM, and takes a hung engine for healthy."""
     from dynamo.common.utils import graceful_shutdown
     from dynamo.runtime.logging import VllmColorFormatter
@@ -38,6 +40,7 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
     from dynamo.vllm.engine_monitor import VllmEngineMonitor
 
     from . import admin_routes, handlers, rank_start
+    from .roles import of_vllm
 
     async def check_health(monitor: Any) -> None:
         await monitor.engine_client.check_health()
@@ -46,6 +49,8 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
     handlers.install()
     admin_routes.close()
     rank_start.install()
+    if role_file:
+        of_vllm.install(role_file)
     VllmColorFormatter._COLORS, VllmColorFormatter._DIM, VllmColorFormatter._RESET = {}, "", ""  # no setting does this
     VllmEngineMonitor._run_health_check = check_health
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = _NEVER_S
@@ -53,13 +58,18 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat) -> None:
     program.main()
 
 
-def run_mocker(drain: Drain) -> None:
+def run_mocker(drain: Drain, role_file: Path | None) -> None:
     """Left alone, the mocker refuses requests before the routers know that it is leaving, and fails long ones."""
     from dynamo.common.token_budget import TokenBudget, publish_token_budget
     from dynamo.common.utils import graceful_shutdown
     from dynamo.mocker import main as program
 
+    from .roles import of_mocker
+
     path, build_runtime_config = argument("endpoint"), program.build_runtime_config
+    of_its_role: list[Any] = []  # the endpoints, if that role can change
+    if role_file:
+        of_mocker.install(role_file, os.environ["DYN_NAMESPACE"], of_its_role)
 
     def with_context_limit(engine: Any) -> Any:
         block_size, config = build_runtime_config(engine)
@@ -71,7 +81,7 @@ def run_mocker(drain: Drain) -> None:
         await asyncio.gather(
             *(
                 graceful_shutdown.graceful_shutdown_with_discovery(
-                    runtime, [runtime.endpoint(path)], drain_callback=drain.wait
+                    runtime, of_its_role or [runtime.endpoint(path)], drain_callback=drain.wait
                 )
                 for runtime in runtimes
             )

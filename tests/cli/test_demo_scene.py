@@ -19,7 +19,7 @@ def test_the_demo_holds_its_targets_while_both_pools_grow_and_shrink(tmp_path, s
     write_requests(demo_requests(), tmp_path / "trace.jsonl")
     run = trimtab("simulate", spec, "--trace", tmp_path / "trace.jsonl", "--out", tmp_path / "out", "--json")
     result = json.loads(run.stdout)
-    assert result["holds"]
+    assert result["holds"] and "from decode to prefill" in str(result["timeline"])
     for role in ("prefill", "decode"):
         sizes = [change["desired"][role] for change in result["timeline"]]
         assert sizes[0] < max(sizes) > sizes[-1]

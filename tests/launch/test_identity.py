@@ -14,7 +14,7 @@ from tests.support.deployment import trimtab
 from tests.support.specs import model_section, offline_model, write_spec
 
 # A new key goes here, or into a list of the source.
-ELSEWHERE_IN_A_REVISION = {"engine.image", "router.local_prefill", "pools", "cache.shared.shards"}
+ELSEWHERE_IN_A_REVISION = {"engine.image", "router.local_prefill", "pools", "cache.shared.shards", "role_change"}
 NOT_IN_A_REVISION = {
     *("targets.ttft", "targets.itl", "targets.attainment", "weight", "idle_after", "wake_timeout", "schedule"),
     *("engine.drain_timeout", "engine.step_timeout", "router.queue", "router.max_waiting", "router.migration_limit"),

@@ -97,7 +97,8 @@ class Deployment:
         return json.loads((self.logs / "processes.json").read_text())["processes"]
 
     def workers(self, role, state="ready"):
-        return [name for name, seen in self.processes().items() if role in name and state in (None, seen["state"])]
+        found = self.processes().items()
+        return [name for name, it in found if (role in name or role == it.get("role")) and state in (None, it["state"])]
 
     def port_url(self, name, port="system"):
         return f"http://127.0.0.1:{self.processes()[name]['ports'][port]}"

@@ -31,11 +31,13 @@ from orchestrator.backends.kubernetes.revisions import (
     gather,
     problems_of,
 )
+from orchestrator.backends.kubernetes.roles import is_movable, joined, role_of
 from orchestrator.backends.kubernetes.secrets import Secrets
 from orchestrator.backends.kubernetes.serving import (
     DELETION_COST,
     Phase,
     cheapest_to_lose,
+    cheapest_to_move,
     given_up_for,
     phase_of,
     pod_url,
@@ -47,7 +49,7 @@ from orchestrator.backends.kubernetes.workloads import Workloads
 from orchestrator.backends.probes import Probes
 from orchestrator.backends.upgrade import given_up_message
 from orchestrator.errors import TrimtabError
-from orchestrator.pools import Role
+from orchestrator.pools import MOVABLE, Role, move_towards
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
 
@@ -128,9 +130,10 @@ class KubernetesBackend:
         if not (desired := self._specs.desired) or not self._leads():
             return
         workloads = await self._workloads(desired, decision)
+        await self._change_roles(workloads.bodies)
         await self._mark_cheapest_to_lose(desired, workloads.bodies)
         gateway = trusting(desired.gateway, self._secrets.mark)
-        groups = [(body, self._group_of(body)) for body in (gateway, *workloads.bodies)]
+        groups = [(body, self._group_of(body)) for body in (gateway, *joined(workloads.bodies))]
         deployments = await asyncio.to_thread(self._in_place.carried_out, groups)
         services = self._cache.reconciled["Service"].snapshot()
         shared = [self._with_a_ready_backend(body, services) for body in desired.shared_objects()]
@@ -175,7 +178,10 @@ class KubernetesBackend:
 
     def _group_of(self, body: Native) -> Group:
         labels = body["spec"]["selector"]["matchLabels"]
-        return self._running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels[names.COMPONENT]]
+        revision = self._running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")]
+        if names.COMPONENT in labels:
+            return revision[labels[names.COMPONENT]]
+        return Group(revision[Role.DECODE].deployment, [pod for role in MOVABLE for pod in revision[role].pods])
 
     def _with_a_ready_backend(self, body: Native, services: dict[str, Native]) -> Native:
         """A Service that leads to serving frontends is not turned to the gateway before that is ready."""
@@ -216,6 +222,22 @@ class KubernetesBackend:
         for base in self._running.keys() - {"", *(objects.base for objects in desired.models.values())}:
             workloads.remove(base)
         return workloads
+
+    async def _change_roles(self, bodies: list[Native]) -> None:
+        by_name: dict[str, dict[Role, Native]] = {}
+        for body in filter(is_movable, bodies):
+            by_name.setdefault(body["metadata"]["name"], {})[role_of(body)] = body
+        for pools in by_name.values():
+            groups = {role: self._group_of(body) for role, body in pools.items()}
+            sizes = {role: body["spec"]["replicas"] for role, body in pools.items()}
+            if not (move := move_towards(sizes, {role: group.present() for role, group in groups.items()})):
+                continue
+            cost = partial(self._probes.cost_of_losing, loses_cache=move.source.prefills)
+            for pod in await cheapest_to_move(groups[move.source], move, cost):
+                with suppress(ApiError):  # the next pass finds another, or tries again
+                    await asyncio.to_thread(self._patch_pod, pod["name"], labels={names.COMPONENT: move.target.value})
+                    groups[move.source].pods.remove(pod)
+                    groups[move.target].pods.append(pod)
 
     async def _mark_cheapest_to_lose(self, desired: DesiredState, bodies: list[Native]) -> None:
         sharing = {desired.models[name].base for name, model in desired.spec.models.items() if model.shared_cache}

@@ -22,11 +22,13 @@ from orchestrator.backends.kubernetes.names import (
 )
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS, frontend_pod, site_of, worker_pod
 from orchestrator.backends.kubernetes.revisions import COMMITS
+from orchestrator.backends.kubernetes.roles import joined
 from orchestrator.backends.kubernetes.security import needed_level
 from orchestrator.backends.kubernetes.shared_cache import shard_objects, shard_pod
 from orchestrator.backends.kubernetes.template import merged
 from orchestrator.errors import InputError
 from orchestrator.launch.identity import at_rest, identity_in_pods
+from orchestrator.pools import MOVABLE, Role
 from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.document import Document
 from orchestrator.spec.kubernetes import Native, Pod
@@ -92,7 +94,7 @@ class ModelObjects:
     services: dict[str, str]  # the names of those that lead past the gateway, by the frontends' component
 
     def all(self) -> list[Native]:
-        return [*self.others, *self.deployments.values()]
+        return [*self.others, *joined(self.deployments.values())]
 
 
 def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str, str] | None = None) -> ModelObjects:
@@ -105,6 +107,8 @@ def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str,
         component: labelled(marked(body, resting[component]), spec.common_labels)
         for component, body in _deployments(release, spec, name, revision, commits or {}).items()
     }
+    if spec.models[name].role_change:  # the marks too must be those of one template
+        deployments[Role.DECODE]["spec"]["template"] = deployments[Role.PREFILL]["spec"]["template"]
     for body in deployments.values() if commits else ():
         body["metadata"]["annotations"] = {COMMITS: json.dumps(commits, sort_keys=True)}
     inner = {part: release.inner_service(name, part, spec.models) for part in ("discovery", FRONTEND, BATCH)}
@@ -136,15 +140,13 @@ def _deployments(
     templates[FRONTEND] = (frontend_pod(release, site, spec), spec.kubernetes.frontend.replicas)
     if model.batch:
         templates[BATCH] = (templates[FRONTEND][0], 1)
-    return {
-        component: deployment(
-            release,
-            f"{base}-{component}-{revision}",
-            release.labels(base, component) | {names.REVISION: revision},
-            *template,
-        )
-        for component, template in templates.items()
-    }
+    bodies = {}
+    for component, (template, replicas) in templates.items():
+        labels, word = release.labels(base, component) | {names.REVISION: revision}, component
+        if model.role_change and component in MOVABLE:
+            labels, word = labels | {names.MOVABLE_WORKER: "true"}, "worker"
+        bodies[component] = deployment(release, f"{base}-{word}-{revision}", labels, template, replicas)
+    return bodies
 
 
 @dataclass(frozen=True)

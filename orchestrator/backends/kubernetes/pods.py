@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from orchestrator.backends.certificates import identity_in
-from orchestrator.backends.kubernetes.names import CERTIFICATES, FRONTEND, Release
+from orchestrator.backends.kubernetes.names import CERTIFICATES, COMPONENT, FRONTEND, Release
 from orchestrator.backends.kubernetes.revisions import SETTINGS
 from orchestrator.backends.kubernetes.shared_cache import password_variables, shard_urls
 from orchestrator.backends.kubernetes.template import GPU, Workload, on_nodes_with, pod_template, without_empty
@@ -59,14 +59,17 @@ def identity_in_pod(holder: str) -> Identity:
 def _with_live_settings(workload: Workload, site: Site) -> Workload:
     """The controller changes a running pod's annotation, and the kubelet then changes the file."""
     items = [{"path": "json", "fieldRef": {"fieldPath": f"metadata.annotations['{SETTINGS}']"}}]
+    if site.model.role_change:
+        items.append({"path": "role", "fieldRef": {"fieldPath": f"metadata.labels['{COMPONENT}']"}})
     volumes = workload.volumes | {"trimtab-settings": (_SETTINGS, {"downwardAPI": {"items": items}})}
     return replace(workload, volumes=volumes, annotations={SETTINGS: json.dumps(live_settings(site.model))})
 
 
 def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
+    role = site.model.launched_as(role)
     model, pool, settings = site.model, site.model.pools.by_role()[role], spec.kubernetes
     health = {"httpGet": {"path": "/health", "port": PORTS.system}, "timeoutSeconds": 5}
-    command = worker_command(site, role, PORTS)
+    command = worker_command(site, role, PORTS, role_file=f"{_SETTINGS}/role")
     if model.engine.kind is EngineKind.GPU:  # what keeps a model between pods keeps its compiled kernels too
         command = replace(command, environment={COMPILE_CACHE: f"{_MODELS}/compiled", **command.environment})
     container: Native = _dynamo_container(site, command, settings) | {

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 import msgspec
 
 from orchestrator.backends.kubernetes import names
+from orchestrator.backends.kubernetes.names import WANTED
+from orchestrator.backends.kubernetes.roles import taken_apart
 from orchestrator.backends.upgrade import Attempt
 from orchestrator.pools import WorkerCounts
 from orchestrator.spec.kubernetes import Native
 
-GPUS, WANTED, COMMITS = "trimtab.dev/gpus", "trimtab.dev/wanted", "trimtab.dev/commits"
+GPUS, COMMITS = "trimtab.dev/gpus", "trimtab.dev/commits"
 ATTEMPT = "trimtab.dev/attempt"  # on the frontends' Deployment of a revision that has yet to serve
 # Of a pod: digests of what it must be restarted for, of its whole template and of its certificates; and its settings.
 RUNNING, WHOLE, TRUSTED, SETTINGS = (f"trimtab.dev/{name}" for name in ("running", "template", "trusted", "settings"))
@@ -53,6 +55,10 @@ class Group:
     def outdated(self, running: str) -> list[Native]:
         return [pod for pod in self.staying() if pod["annotations"].get(RUNNING) != running]
 
+    def present(self) -> WorkerCounts:
+        """The pods that there are, however many there should be."""
+        return WorkerCounts(len(self.ready()), len(self.staying()) - len(self.ready()))
+
     def counts(self) -> WorkerCounts:
         staying = self.staying()
         ready = min(len(self.ready()), self.replicas)
@@ -91,7 +97,7 @@ def gather(deployments: Iterable[Native], pods: Iterable[Native], now_s: float) 
     def group_of(labels: dict[str, str]) -> Group:
         return running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels.get(names.COMPONENT, "")]
 
-    for deployment in deployments:
+    for deployment in (part for whole in deployments for part in taken_apart(whole)):
         group_of(deployment["spec"]["selector"].get("matchLabels", {})).deployment = deployment  # which nobody can edit
     for pod in pods:
         if not pod["finished"]:

@@ -12,10 +12,18 @@ from orchestrator.backends.kubernetes.in_place import pod_annotations
 from orchestrator.backends.kubernetes.names import BATCH, FRONTEND
 from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
 from orchestrator.backends.kubernetes.pods import HTTP_PORT, PORTS
-from orchestrator.backends.kubernetes.revisions import RUNNING, Group, Revision, Running, attempt_of, is_in_use
+from orchestrator.backends.kubernetes.revisions import (
+    RUNNING,
+    Group,
+    Revision,
+    Running,
+    attempt_of,
+    condition,
+    is_in_use,
+)
 from orchestrator.backends.probes import Loss
 from orchestrator.backends.upgrade import as_one_pool
-from orchestrator.pools import Serving, Worker
+from orchestrator.pools import Move, Serving, Worker
 from orchestrator.shared.addresses import http_url
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Model
@@ -75,6 +83,14 @@ async def cheapest_to_lose(
     order = sorted(range(len(ready)), key=lambda index: (ready[index] not in outdated, losses[index]))
     leaving = [ready[index] for index in order[: len(ready) - size]]
     return [pod for pod in leaving if DELETION_COST not in pod["annotations"]]
+
+
+async def cheapest_to_move(group: Group, move: Move, cost: Callable[[str], Awaitable[Loss]]) -> list[Native]:
+    ready = group.ready() if move.ready else []
+    losses = await asyncio.gather(*(cost(pod_url(pod, PORTS.system)) for pod in ready))
+    cheapest = sorted(range(len(ready)), key=losses.__getitem__)[: move.ready]
+    unready = [pod for pod in group.staying() if not condition(pod, "Ready")]
+    return [*(ready[index] for index in cheapest), *unready[: move.unready]]
 
 
 class Phase(StrEnum):

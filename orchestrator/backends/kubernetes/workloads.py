@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from orchestrator.backends.kubernetes.in_place import pod_annotations
-from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, Release, bare_object, with_metadata
+from orchestrator.backends.kubernetes.names import BATCH, FRONTEND, WANTED, Release, bare_object, with_metadata
 from orchestrator.backends.kubernetes.objects import DesiredState, ModelObjects
 from orchestrator.backends.kubernetes.revisions import (
     ATTEMPT,
     COMMITS,
     GPUS,
     RUNNING,
-    WANTED,
     Revision,
     Running,
     attempt_of,

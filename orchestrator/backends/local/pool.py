@@ -8,13 +8,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from functools import partial
+from pathlib import Path
 
 from orchestrator.backends.local.child import Child, Program, State, SupervisorContext
 from orchestrator.backends.local.host import LOOPBACK, Host, Needs, claim_port
 from orchestrator.backends.probes import Probes
 from orchestrator.errors import TrimtabError
 from orchestrator.launch.command import PORTS_PER_WORKER, WorkerPorts
-from orchestrator.pools import Worker, WorkerCounts
+from orchestrator.pools import Move, Role, Worker, WorkerCounts
 
 _RETRY_ROOM_S = 0.5
 _PORT_RUNS = range(10_000, 20_000 - PORTS_PER_WORKER, PORTS_PER_WORKER)  # below those that are claimed one by one
@@ -33,6 +34,7 @@ def claim_worker_ports(claims: ExitStack) -> WorkerPorts:
 
 class WorkerProcess(Child):
     ports: WorkerPorts | None = None
+    pool: "Pool"
 
     @property
     def url(self) -> str:
@@ -43,6 +45,8 @@ class WorkerProcess(Child):
 @dataclass(frozen=True)
 class WorkerTemplate:
     name: str
+    role: Role
+    role_files: Path | None  # the folder from which workers read their roles, if those can change
     needs: Needs
     has_cache: bool
     loses_cache: bool  # when a worker leaves
@@ -75,12 +79,28 @@ class Pool:
     async def resize(self, desired: int) -> None:
         for _ in range(desired - self.counts().desired):
             name = self._context.free_name(f"{self.template.name}-{slot}" for slot in itertools.count())
-            worker = WorkerProcess(name, self._context)
-            self.workers.append(worker)
+            self._take_in(worker := WorkerProcess(name, self._context))
             self._tasks.create_task(self._run(worker))
         if (surplus := self.counts().desired - desired) > 0:
             for worker in (await self._cheapest_to_lose_first())[:surplus]:
                 worker.drain()
+
+    async def hand_over(self, move: Move, target: "Pool") -> None:
+        workers = await self._cheapest_to_lose_first()
+        ready = [worker for worker in workers if worker.state is State.READY]
+        unready = [worker for worker in workers if worker.state in (State.PENDING, State.STARTING)]
+        for worker in (*ready[: move.ready], *unready[: move.unready]):
+            target._take_in(worker)
+            self.workers.remove(worker)
+            self._context.say(f"{worker.name} changes from {move.source} to {move.target}")
+        self._context.changed()
+
+    def _take_in(self, worker: WorkerProcess) -> None:
+        if self.template.role_files:
+            (draft := self.template.role_files / "role.draft").write_text(self.template.role)
+            draft.replace(self.template.role_files / f"{worker.name}.role")
+        worker.pool = self
+        self.workers.append(worker)
 
     async def _cheapest_to_lose_first(self) -> list[WorkerProcess]:
         pending, starting, ready = (
@@ -94,7 +114,7 @@ class Pool:
     async def _run(self, worker: WorkerProcess) -> None:
         with ExitStack() as claims:
             claims.callback(self._context.changed)
-            claims.callback(self.workers.remove, worker)
+            claims.callback(lambda: worker.pool.workers.remove(worker))
             if (devices := await self._wait_for_room(worker, claims)) is not None:
                 worker.ports = claim_worker_ports(claims)
                 self._context.say(f"{worker.name} is starting")

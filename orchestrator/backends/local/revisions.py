@@ -35,7 +35,7 @@ from orchestrator.launch.command import Command, Site
 from orchestrator.launch.frontend import frontend_command
 from orchestrator.launch.identity import RevisionIdentity, live_settings, revision_identity, without_live_settings
 from orchestrator.launch.worker import worker_command
-from orchestrator.pools import PoolKey, Role, Serving, WorkerCounts
+from orchestrator.pools import PoolKey, Role, Serving, WorkerCounts, move_towards
 from orchestrator.sizing.shape import ModelShape
 
 LIVE, BATCH = "frontend", "batch-frontend"
@@ -90,10 +90,17 @@ class Revision:
         self.revision_spec, self.namespace, self._prefix, self._machine = revision_spec, namespace, prefix, machine
         self.frontends: list[Frontend] = []
         self.pools: dict[Role, Pool] = {}
+        model = revision_spec.site.model
         for role, needs in revision_spec.needs.items():
-            has_cache = bool(revision_spec.site.model.cache_of(role))
-            loses_cache = role.prefills and not revision_spec.site.model.shared_cache
-            template = WorkerTemplate(f"{prefix}{role}", needs, has_cache, loses_cache, partial(self._worker, role))
+            template = WorkerTemplate(
+                name=f"{prefix}{'worker' if model.role_change else role}",
+                role=role,
+                role_files=machine.programs.scratch if model.role_change else None,
+                needs=needs,
+                has_cache=bool(model.cache_of(role)),
+                loses_cache=role.prefills and not model.shared_cache,
+                program=partial(self._worker, role),
+            )
             self.pools[role] = Pool(
                 template, machine.setup.host, machine.programs.probes, machine.context, machine.tasks
             )
@@ -137,6 +144,10 @@ class Revision:
     async def follow(self, plan: ReplicaPlan) -> None:
         for kind in (LIVE, BATCH):
             self._keep_frontend(kind, bool(plan.frontends and (kind == LIVE or self.revision_spec.site.model.batch)))
+        counts = {role: pool.counts() for role, pool in self.pools.items()}
+        sizes = {role: plan.pools[role] for role in self.pools}
+        if self.site.model.role_change and (move := move_towards(sizes, counts)):
+            await self.pools[move.source].hand_over(move, self.pools[move.target])
         for role, pool in self.pools.items():
             await pool.resize(plan.pools[role])
 
@@ -184,7 +195,8 @@ class Revision:
 
     def _worker(self, role: Role, worker: WorkerProcess, devices: list[str]) -> Program:
         assert worker.ports
-        command = worker_command(self.site, role, worker.ports, self.revision_spec.shape)
+        role_file = str(self._machine.programs.scratch / f"{worker.name}.role")
+        command = worker_command(self.site, role, worker.ports, self.revision_spec.shape, role_file)
         return self._machine.programs.in_engine(
             self.revision_spec.python, lambda: self.site, command, worker.url, devices
         )

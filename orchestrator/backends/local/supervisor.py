@@ -124,7 +124,8 @@ class Supervisor:
     async def resize(self, decision: Decision) -> None:
         self.recorder.counted(time.monotonic(), {key: counts.ready for key, counts in self.counts().items()})
         if not self._stopping:
-            self.recorder.decided(time.monotonic(), decision)
+            changing_roles = [name for name, model in self.spec.models.items() if model.role_change]
+            self.recorder.decided(time.monotonic(), decision, changing_roles)
             await self._resize(decision)
 
     async def announce(self, text: str, *, is_warning: bool) -> None:
@@ -154,10 +155,12 @@ class Supervisor:
         self._gpu_seconds, self._counted_s = self.gpu_hours() * 3600, time.monotonic()
         self._gpus = sum(model.gpus() for model in self.models.values())
         ports = {worker.name: asdict(worker.ports) for worker in self.workers() if worker.ports}
-        processes = {
+        processes: dict[str, dict[str, object]] = {
             child.name: {"state": child.state, "pid": child.pid, "ports": ports.get(child.name, {})}
             for child in self._children()
         }
+        for worker in self.workers():
+            processes[worker.name]["role"] = worker.pool.template.role
         draft = self.setup.logs / ".processes.json"
         with suppress(OSError):  # a full disk must not end the serving
             draft.write_text(json.dumps({"processes": processes}, indent=1))

@@ -492,7 +492,7 @@ class ModelStatus(_message.Message):
     def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ..., public_name: _Optional[str] = ..., share: _Optional[float] = ..., rollout: _Optional[_Union[RolloutStatus, _Mapping]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class PoolStatus(_message.Message):
-    __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin", "load", "load_foretold", "load_ahead", "startup_s", "period_s")
+    __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin", "load", "load_foretold", "load_ahead", "startup_s", "period_s", "role_changes")
     DESIRED_FIELD_NUMBER: _ClassVar[int]
     STARTING_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -512,6 +512,7 @@ class PoolStatus(_message.Message):
     LOAD_AHEAD_FIELD_NUMBER: _ClassVar[int]
     STARTUP_S_FIELD_NUMBER: _ClassVar[int]
     PERIOD_S_FIELD_NUMBER: _ClassVar[int]
+    ROLE_CHANGES_FIELD_NUMBER: _ClassVar[int]
     desired: int
     starting: int
     ready: int
@@ -531,7 +532,8 @@ class PoolStatus(_message.Message):
     load_ahead: float
     startup_s: float
     period_s: float
-    def __init__(self, desired: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., draining: _Optional[int] = ..., pending: _Optional[int] = ..., advised: _Optional[int] = ..., min: _Optional[int] = ..., max: _Optional[int] = ..., gpus_per_worker: _Optional[int] = ..., waiting: _Optional[int] = ..., skew: _Optional[float] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., pin: _Optional[_Union[PinStatus, _Mapping]] = ..., load: _Optional[float] = ..., load_foretold: _Optional[float] = ..., load_ahead: _Optional[float] = ..., startup_s: _Optional[float] = ..., period_s: _Optional[float] = ...) -> None: ...
+    role_changes: int
+    def __init__(self, desired: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., draining: _Optional[int] = ..., pending: _Optional[int] = ..., advised: _Optional[int] = ..., min: _Optional[int] = ..., max: _Optional[int] = ..., gpus_per_worker: _Optional[int] = ..., waiting: _Optional[int] = ..., skew: _Optional[float] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., pin: _Optional[_Union[PinStatus, _Mapping]] = ..., load: _Optional[float] = ..., load_foretold: _Optional[float] = ..., load_ahead: _Optional[float] = ..., startup_s: _Optional[float] = ..., period_s: _Optional[float] = ..., role_changes: _Optional[int] = ...) -> None: ...
 
 class PinStatus(_message.Message):
     __slots__ = ("pools", "is_ratio", "until_s")

@@ -23,59 +23,40 @@ _logger = init_logger("vllm.trimtab")
 
 
 class _Scheduler(pull_scheduler.NixlPullConnectorScheduler):  # type: ignore[misc]
+    """Both ends of a handoff, since a worker whose role has changed is at both for a while.
+
+    Prefill keeps the leases itself. Its workers hold blocks until they are read, or until it ends their lease.
+    A read frees those blocks, so on decode only a request's first choice reads. The others find its KV in the cache.
+    """
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # vLLM compares only the model's path, whose files can change while a pool grows.
         self._weights = weights_digest(Path(self.vllm_config.model_config.model))
-
-
-class _PrefillScheduler(_Scheduler):
-    """Keeps the leases itself. Its workers hold blocks until they are read, or until it ends their lease."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
         self._leases = Leases()
-        self._lease_port = serve(self._leases, self.side_channel_host).server_address[1]
-
-    def request_finished(self, request: Any, block_ids: Any) -> tuple[bool, Ticket | None]:
-        is_leased, ticket = super().request_finished(request, block_ids)
-        if is_leased:
-            self._reqs_need_send[request.request_id] = math.inf
-            self._leases.grant(request.request_id)
-        ours = {LEASE_PORT: self._lease_port, _PROMPT_TOKENS: request.num_prompt_tokens, _WEIGHTS: self._weights}
-        return is_leased, ticket and ticket | ours
-
-    def build_connector_meta(self, scheduler_output: Any) -> Any:
-        self._reqs_need_send.update(dict.fromkeys(self._leases.pop_expired(), 0.0))
-        return super().build_connector_meta(scheduler_output)
-
-    def update_connector_output(self, connector_output: Any) -> None:
-        self._leases.forget(connector_output.finished_sending or ())
-        super().update_connector_output(connector_output)
-
-
-class _DecodeScheduler(_Scheduler):
-    """A read frees prefill's blocks, so only a request's first choice reads. The others find its KV in the cache."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
         self._readers: dict[str, Any] = {}  # by the id of prefill's request
-        keep_renewing(self._unspent_tickets)
+        if self.vllm_config.kv_transfer_config.is_kv_producer:
+            self._lease_port = serve(self._leases, self.side_channel_host).server_address[1]
+        if self.vllm_config.kv_transfer_config.is_kv_consumer:
+            keep_renewing(self._unspent_tickets)
 
     def _unspent_tickets(self) -> list[Ticket]:
         tickets = [reader.kv_transfer_params for reader in self._readers.copy().values()]
         return [ticket for ticket in tickets if ticket[UNSPENT]]
 
     def on_new_request(self, request: Any) -> None:
-        if not (ticket := request.kv_transfer_params):
-            return
-        if ticket[CHOICES] == 1 or request.request_id.startswith(_FIRST_CHOICE):
+        if not (ticket := _handed_over(request)):
+            super().on_new_request(request)
+        elif ticket["remote_engine_id"] == self.engine_id:  # it read the prompt itself, so its own cache has the KV
+            ticket[UNSPENT] = False
+            self._leases.extend([ticket[REQUEST_ID]], 0)
+        elif ticket[CHOICES] == 1 or request.request_id.startswith(_FIRST_CHOICE):
             self._readers[ticket[REQUEST_ID]] = request
         else:
             ticket[UNSPENT] = False
 
     def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> tuple[int | None, bool]:
-        if ticket := request.kv_transfer_params:
+        if ticket := _handed_over(request):
             reader = self._readers.get(ticket[REQUEST_ID], request)
             if reader is not request and reader.status < RequestStatus.RUNNING:
                 return None, False  # ask again at the next step
@@ -93,10 +74,29 @@ class _DecodeScheduler(_Scheduler):
             return f"prefill made {ticket[_PROMPT_TOKENS]} tokens of it, and decode {tokens}"
         return None
 
-    def request_finished(self, request: Any, block_ids: Any) -> Any:
-        if (ticket := request.kv_transfer_params) and self._readers.get(ticket[REQUEST_ID]) is request:
-            del self._readers[ticket[REQUEST_ID]]
-        return super().request_finished(request, block_ids)
+    def request_finished(self, request: Any, block_ids: Any) -> tuple[bool, Ticket | None]:
+        if (read := _handed_over(request)) and self._readers.get(read[REQUEST_ID]) is request:
+            del self._readers[read[REQUEST_ID]]
+        is_leased, ticket = super().request_finished(request, block_ids)
+        if is_leased:
+            self._reqs_need_send[request.request_id] = math.inf
+            self._leases.grant(request.request_id)
+        if ticket:
+            ticket |= {LEASE_PORT: self._lease_port, _PROMPT_TOKENS: request.num_prompt_tokens, _WEIGHTS: self._weights}
+        return is_leased, ticket
+
+    def build_connector_meta(self, scheduler_output: Any) -> Any:
+        self._reqs_need_send.update(dict.fromkeys(self._leases.pop_expired(), 0.0))
+        return super().build_connector_meta(scheduler_output)
+
+    def update_connector_output(self, connector_output: Any) -> None:
+        self._leases.forget(connector_output.finished_sending or ())
+        super().update_connector_output(connector_output)
+
+
+def _handed_over(request: Any) -> Ticket | None:
+    """Prefill's ticket, if the request has come to decode with one."""
+    return request.kv_transfer_params if LEASE_PORT in (request.kv_transfer_params or ()) else None
 
 
 class _Worker(pull_worker.NixlPullConnectorWorker):  # type: ignore[misc]
@@ -127,5 +127,4 @@ class NixlConnector(connector.NixlPullConnector):  # type: ignore[misc]
         if role is KVConnectorRole.WORKER:
             self.connector_worker = _Worker(vllm_config, self.engine_id, kv_cache_config)
         else:
-            scheduler = _PrefillScheduler if self.kv_transfer_config.kv_role == "kv_producer" else _DecodeScheduler
-            self.connector_scheduler = scheduler(vllm_config, self.engine_id, kv_cache_config)
+            self.connector_scheduler = _Scheduler(vllm_config, self.engine_id, kv_cache_config)

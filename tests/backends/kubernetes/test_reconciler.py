@@ -244,3 +244,35 @@ def test_a_lease_passes_on_only_after_its_holder_has_stopped_trusting_it(release
         held.append((first.is_held, second.is_held))
         now_s += 1
     assert held == [(True, False)] * 10 + [(False, False)] * 5 + [(False, True)] * 2
+
+
+def test_with_role_change_both_pools_are_one_deployment_whose_pods_move_within_their_revision(release):
+    def roles():
+        labels = (pod["metadata"] for role in ("prefill", "decode") for pod in release.items("pods", role))
+        return {one["name"]: one["labels"]["app.kubernetes.io/component"] for one in labels}
+
+    def resize(prefill, decode):
+        release.sizes = {"prefill": prefill, "decode": decode}
+        release.run_until(lambda: sorted(roles().values()) == ["decode"] * decode + ["prefill"] * prefill)
+        release.settle()
+        return roles()
+
+    release.install(values("m", roleChange=True))
+    release.settle()
+    first = resize(3, 1)
+    assert list(release.replicas("worker").values()) == [4]
+    assert resize(1, 3).keys() == first.keys()
+    assert resize(4, 1).keys() > first.keys()
+    written = len(release.writes())
+    release.step()
+    assert len(release.writes()) == written
+
+    kept = resize(2, 2)
+    release.replace_controller()
+    release.sizes = {}
+    release.settle()
+    assert roles() == kept
+
+    release.install(values("m", roleChange=True, source="/models/other"))
+    release.run_until(lambda: not roles().keys() & kept.keys(), 90)
+    assert not resize(2, 2).keys() & kept.keys()

@@ -87,7 +87,7 @@ class PodProcess(threading.Thread):
             with suppress(httpx.HTTPError):
                 started = started or self._passes("startupProbe")
                 self._report(started and "readinessProbe" in self.container and self._passes("readinessProbe"))
-                self._write_secrets()
+                self._write_volumes()
                 self._keep_sidecars_running()
         if self.process.returncode:
             log = (self.folder / "log").read_text()[-2048:]
@@ -133,7 +133,7 @@ class PodProcess(threading.Thread):
         token = self.api.post(f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token", json={"spec": {}})
         files = {"token": token.raise_for_status().json()["status"]["token"], "namespace": namespace}
         self._write(ACCOUNT, files | {"ca.crt": self.node.plane.certificate.read_text()})
-        self._write_secrets()
+        self._write_volumes()
         environment = {
             "PATH": f"{image}:/usr/bin:/bin",
             "HOME": str(self.folder),
@@ -202,6 +202,16 @@ class PodProcess(threading.Thread):
         return {
             key: base64.b64decode(value).decode() for key, value in secret.raise_for_status().json()["data"].items()
         }
+
+    def _write_volumes(self):
+        self._write_secrets()
+        for volume in (one for one in self.pod["spec"].get("volumes", ()) if "downwardAPI" in one):
+            metadata, files = self.api.get(self.path).raise_for_status().json()["metadata"], {}
+            for item in volume["downwardAPI"]["items"]:
+                part, key = re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", item["fieldRef"]["fieldPath"]).groups()
+                files[item["path"]] = metadata.get(part, {}).get(key, "")
+            (mount,) = (one for one in self.container["volumeMounts"] if one["name"] == volume["name"])
+            self._write(mount["mountPath"], files)
 
     def _write_secrets(self):
         secrets = {

@@ -1,0 +1,1 @@
+"""Lets a running worker move between prefill and decode."""
