@@ -65,6 +65,7 @@ def bench(
     from orchestrator.scaling.goal import LatencyTargets
     from orchestrator.traffic.driver import drive
     from orchestrator.traffic.endpoint import allow_many_connections, api_root
+    from orchestrator.traffic.rates import at_rate
     from orchestrator.traffic.request import Request
     from orchestrator.traffic.workloads import WORKLOADS, Shape, requests_of
 
@@ -77,7 +78,7 @@ def bench(
     rate = recorded.rate if recorded else rate
 
     def requests_at(other: float) -> list[Request]:
-        return recorded.faster(other / rate) if recorded else requests_of(name, replace(shape, rate=other))
+        return at_rate(recorded.requests, other / rate) if recorded else requests_of(name, replace(shape, rate=other))
 
     requests = requests_at(rate)
     client = ControlClient(controller, ca) if controller else None

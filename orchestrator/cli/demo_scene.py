@@ -25,10 +25,10 @@ _SPEC = f"""\
 models:
   {_MODEL}:
     source: ./model
-    targets: {{ttft: 4s, itl: 70ms}}
+    targets: {{ttft: 5s, itl: 70ms}}
     engine: {{kind: mock, blockSize: 64}}
     roleChange: true
-    pools: {{prefill: {{min: 2}}, decode: {{min: 2}}}}  # a lone worker's load is too noisy to grow on in time
+    pools: {{prefill: {{min: 3}}, decode: {{min: 3}}}}  # a smaller pool's load is too noisy to grow on in time
     simulated: {{profile: profile.npz, kvBlocks: 400, startup: 2s}}
 """
 _CONFIG = {"num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3}
@@ -36,7 +36,7 @@ _CONFIG = {"num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9
 # load in about 35 s, which leaves time for both.
 _RISE_S, _SHIFT_S, _FALL_S, _DURATION_S = 90, 35, 15, 165
 _CALM_RPS, _PEAK_RPS = 1, 7
-_USUAL, _LONG_PROMPT = (1500, 80), (2700, 10)  # input and output tokens
+_USUAL, _LONG_PROMPT = (1500, 80), (2300, 10)  # input and output tokens
 _RECENT_REQUESTS = 30
 
 

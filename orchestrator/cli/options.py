@@ -28,7 +28,9 @@ HashBlockSize = Annotated[
 ]
 Url = Annotated[str, typer.Argument(metavar="URL", help="An OpenAI-compatible endpoint.")]
 ModelChoice = Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if the spec has several.")]
-RateScale = Annotated[float, typer.Option(help="Play the trace this many times as fast.")]
+RateScale = Annotated[
+    float, typer.Option(help="Times the trace's load: more conversations if it has them, or else less time.")
+]
 CONTROLLER = "127.0.0.1:9000"
 ControllerAddress = Annotated[
     str, typer.Option(metavar="HOST:PORT", envvar="TRIMTAB_CONTROLLER", help="The control API.")

@@ -71,7 +71,11 @@ def record(
             fitted.save(profile)
         except OSError as error:
             raise TrimtabError(f"Cannot write {profile}: {error.strerror}") from None
-        result["profile"] = {"kv_tokens": fitted.kv_tokens, "startup_s": fitted.startup_s}
+        result["profile"] = {
+            "kv_tokens": fitted.kv_tokens,
+            "startup_s": fitted.startup_s,
+            "accept_rates": fitted.accept_rates,
+        }
         lines.append(f"{profile}: fitted to {' and '.join(what_was_seen(timings))}. Name it as simulated.profile.")
     if as_json:
         print_json(result)

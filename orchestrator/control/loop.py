@@ -192,7 +192,9 @@ class Controller:
 
     async def _record_events(self, observed: ObservedState) -> None:
         found = {key: counts.desired for key, counts in self.workers().items()}
+        ready = {key: counts.ready for key, counts in self.workers().items()}
         self.recorder.found(found)
+        self.recorder.counted(self.clock.time(), ready)
         self._count_role_changes(observed)
         changes, alerts = self.recorder.decided(self.clock.time(), self.decision, self._policy.goal.changing_roles)
         if changes or alerts:
@@ -200,9 +202,7 @@ class Controller:
         alerts += [problem for about, problem in observed.problems.items() if self._told.get(about) != problem]
         self._told = observed.problems
         desired = {key: pool.desired for key, pool in self.decision.items()}
-        self.usage_collector.note_pools(
-            desired, {key: counts.ready for key, counts in self.workers().items()}, changes, alerts
-        )
+        self.usage_collector.note_pools(desired, ready, changes, alerts)
         for text in (*changes, *alerts):
             logging.info(text)
             await self._backend.announce(text, is_warning=text in alerts)

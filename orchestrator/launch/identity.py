@@ -26,13 +26,23 @@ REVISION_KEYS = (
     *("source", "variant_of", "adapters", "chat_template", "tool_call_parser", "reasoning_parser", "router.mode"),
     *("engine.kind", "engine.block_size", "engine.max_model_len", "engine.dtype", "engine.kv_cache_dtype"),
     *("engine.kv_cache_size", "engine.args", "engine.env"),
+    *("speculation.method", "speculation.tokens", "speculation.draft"),
     *("vision.max_images", "vision.max_embeddings", "vision.split_images", "vision.projectors"),
     *("cache.cpu", "cache.disk.size", "cache.disk.path", "cache.disk.compression"),
     *("cache.shared.url", "cache.shared.path", "cache.shared.password_secret", "cache.shared.claim"),
 )
 MOCK_REVISION_KEYS = tuple(
     f"simulated.{key}"
-    for key in ("gpu", "profile", "kv_blocks", "kv_bytes_per_token", "transfer_gb_per_s", "startup", "tokenizer")
+    for key in (
+        "gpu",
+        "profile",
+        "kv_blocks",
+        "kv_bytes_per_token",
+        "transfer_gb_per_s",
+        "startup",
+        "tokenizer",
+        "accept_rates",
+    )
 )
 POOL_REVISION_KEYS = ("gpu", "gpus", "data_parallel", "expert_parallel", "args", "env")
 POD_REVISION_KEYS = ("volumes", "volume_mounts", "node_selector", "affinity", "runtime_class_name")

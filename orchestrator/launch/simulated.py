@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.pools import Role
 from orchestrator.sizing.memory import engine_tier, kv_bytes_per_token, offload_tiers, offloaded_bytes_per_token
 from orchestrator.sizing.shape import ModelShape
+from orchestrator.sizing.speculation import accept_rates
 from orchestrator.spec.model import Model
 from orchestrator.spec.pool import Pool, TimedPool
 
@@ -30,7 +31,9 @@ def simulated_engine(model: Model, role: Role, shape: ModelShape | None) -> dict
     if simulated.profile:
         config = {"path": str(simulated.profile)}
         engine["timing_model"] = {"type": "external", "provider": "dynamo_profile", "config": config}
-    if role.prefills and (tiers := offload_tiers(model, role)):
+    if role.decodes and (rates := accept_rates(model)):  # the simulator takes no RAM tier on the same worker
+        engine |= {"aic_nextn": len(rates), "aic_nextn_accept_rates": ",".join(map(str, rates))}
+    elif role.prefills and (tiers := offload_tiers(model, role)):
         stored = offloaded_bytes_per_token(model, pool, shape) or bytes_per_token
         engine["native_host_offload"] = {
             "num_host_blocks": tiers.ram_tokens(stored) // block_size // pool.data_parallel

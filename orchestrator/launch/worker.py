@@ -78,6 +78,9 @@ def worker_command(
         options += [f"--step-timeout={engine.step_timeout}", *cache_options(site, role, ports)]
         if site.model.adapters and role is not Role.ENCODE:
             options.append(f"--adapters={json.dumps(site.model.adapters)}")
+        draft = site.model.speculation and site.model.speculation.draft
+        if draft and not draft.startswith("/") and role is not Role.ENCODE:
+            options.append("--fetch-draft")
         if role is Role.PREFILL:
             options.append("--hands-over-kv")
         options.append(f"--vision={json.dumps(vision_settings(site.model, role))}")

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.simulator.replay import longest_request
 from orchestrator.simulator.subject import Subject
 from orchestrator.sizing.profile import Profile, Values, read_profile
+from orchestrator.sizing.speculation import accept_rates, tokens_per_step
 from orchestrator.spec.gpus import GPUS
 from orchestrator.traffic.trace import Trace
 
@@ -51,6 +52,7 @@ class Arithmetic:
         """`subject` has disaggregated pools of that kind of worker, whichever `role` is asked about."""
         assert subject.model.simulated.profile
         profile, targets = read_profile(subject.model.simulated.profile), subject.targets
+        profile = replace(profile, step_ms=profile.step_ms / tokens_per_step(accept_rates(subject.model)))
         engine = simulated_engine(subject.model, Role.DECODE if role.decodes else Role.PREFILL, subject.shape)
         self._rule_out(profile, role, targets, longest_request(subject))
         uncached = self._prompts - _CACHE_HITS * self._shared

@@ -31,7 +31,8 @@ def fitted_profile(timings: Mapping[str, Any]) -> Profile:
     fixed, each, per_token = _fit([np.ones_like(requests), requests, kv_tokens], decoding_s)
     step_s = fixed + each * np.clip(held[:, None] / contexts, 1, _MAX_REQUESTS) + per_token * held[:, None]
     sizes = room if all(room) else None
-    return Profile(prompts, 1000 * prefill_s, held, contexts, 1000 * step_s, sizes, timings.get("startup_s"))
+    rates = tuple(round(rate, 3) for rate in timings.get("accept_rates", ())) or None
+    return Profile(prompts, 1000 * prefill_s, held, contexts, 1000 * step_s, sizes, timings.get("startup_s"), rates)
 
 
 def what_was_seen(timings: Mapping[str, Any]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import io
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -105,11 +105,15 @@ def client_figures(run: Run) -> dict[str, Any]:
 
 
 def client_warnings(run: Run) -> list[str]:
+    """A server that is overloaded makes a client on its machine late too, so lateness alone blames nobody."""
     late_ms = percentile_ms((outcome.lateness_s for outcome in run.outcomes), 99) or 0
-    warning = (
-        f"the client is the bottleneck: it sent 1% of requests {late_ms:,.0f} ms late or more, which counts in TTFT"
-    )
-    return [warning] if late_ms > _LATE_MS else []
+    if late_ms <= _LATE_MS:
+        return []
+    lateness = f"sent 1% of requests {late_ms:,.0f} ms late or more"
+    on_time = [replace(one, ttft_s=one.ttft_s and one.ttft_s - one.lateness_s) for one in run.outcomes]
+    if not holds(on_time, run.targets):
+        return [f"the server is the bottleneck: the client {lateness}, but the targets would not hold without that"]
+    return [f"the client is the bottleneck: it {lateness}, which counts in TTFT"]
 
 
 def write_requests_csv(run: Run, folder: Path) -> None:

@@ -46,6 +46,8 @@ def _slis(model: Mapping[str, Any]) -> Iterator[str]:
         yield "hits so far: " + ", ".join(
             f"{tier} {hits[tier]:.0%}" for tier in ("engine", "RAM", "disk", "shared", "disk or shared") if tier in hits
         )
+    if "acceptance_rate" in model:
+        yield f"{model['acceptance_rate']:.0%} of drafted tokens accepted"
     if model["share"] < 1 or "rollout" in model:
         yield f"{model['share']:.0%} of the requests for {model['public_name']}"
     if "rollout" in model:

@@ -29,6 +29,7 @@ class Tick(NamedTuple):
     tuning: Tuning
     cache: Cache
     changes_roles: bool
+    speculates: bool
 
     @property
     def prefill(self) -> PoolObservation:
@@ -176,11 +177,13 @@ def _learn_lengths(old: Estimates, tick: Tick, traffic: Traffic, typicality: flo
 
 def _follow_rates(old: Estimates, tick: Tick, traffic: Traffic) -> Estimates:
     elapsed_s, rate = traffic.duration_s, traffic.arrivals / traffic.duration_s
+    reading_share = sum(step.has_prefill for step in tick.prefill.steps) / (len(tick.prefill.steps) or 1)
     mean_age_s = _answer_s(old, tick.targets) / 2  # of the requests that are being answered
     new = replace(
         old,
         usual_rate=old.usual_rate.followed(rate, elapsed_s, tick.tuning.capacity_memory_s),
         latest_rate=old.latest_rate.followed(rate, elapsed_s, tick.tuning.shortest_window_s / 2),
+        reading_share=old.reading_share.followed(reading_share, elapsed_s, tick.tuning.shortest_window_s / 2),
         answered_rate=old.answered_rate.followed(_served_per_s(old, tick, traffic), elapsed_s, mean_age_s),
     )
     if not (encode := tick.seen.pools.get(Role.ENCODE)):
@@ -202,7 +205,7 @@ def _learn_corrections(old: Estimates, tick: Tick, traffic: Traffic) -> Estimate
 
     decoding = [step for step in decode.steps if step.decode_requests and step.duration_s and not step.has_prefill]
     stretch = None
-    if pools_are_apart and decoding and traffic.mean_itl_s:
+    if (pools_are_apart or tick.speculates) and decoding and traffic.mean_itl_s:
         step_s = sum(s.duration_s * s.decode_requests for s in decoding) / sum(s.decode_requests for s in decoding)
         stretch = traffic.mean_itl_s / step_s
     # Steps shorten at once when the load falls, while the answers that end were still written at the old pace.
@@ -227,14 +230,16 @@ def _learn_corrections(old: Estimates, tick: Tick, traffic: Traffic) -> Estimate
 
 def _decode_demand(known: Estimates, tick: Tick, traffic: Traffic, local_prefill_s: float) -> Demand:
     pool, targets, tuning = tick.decode, tick.targets, tick.tuning
-    step_target_s = targets.itl_s / max(known.itl_stretch.mean / tuning.itl_dead_band_ratio, 1)
+    # With speculation a step writes several tokens, and the measured ITL is that much shorter than a step.
+    steps_per_token = min(known.itl_stretch.mean, 1) if tick.speculates else 1
+    step_target_s = targets.itl_s / steps_per_token / max(known.itl_stretch.mean / tuning.itl_dead_band_ratio, 1)
     full = _full_decoder(known.capacity, pool, step_target_s, tuning)
 
-    # Each of an answer's tokens takes a step that reads all of that request's KV.
+    # Each of an answer's steps reads all of that request's KV.
     output_tokens, context_tokens = known.output_tokens.mean, known.capacity.context_tokens.mean
     if traffic.shares_workers:  # the workers' steps are partly a batch's
         context_tokens = known.input_tokens.mean + output_tokens / 2
-    answer_s = output_tokens * context_tokens / full.kv_reads_per_s
+    answer_s = output_tokens * steps_per_token * context_tokens / full.kv_reads_per_s
     worker_s = (answer_s + local_prefill_s / full.spare_share) / pool.ranks
     load = traffic.arrivals / traffic.duration_s * worker_s
 
@@ -244,7 +249,8 @@ def _decode_demand(known: Estimates, tick: Tick, traffic: Traffic, local_prefill
     if not (waiting or traffic.shares_workers):
         load += tuning.held_kv_share * unexplained / pool.ranks
 
-    too_slow = f"a lone request takes {full.alone_s * 1000:.0f} ms per token" if full.alone_s >= targets.itl_s else None
+    alone_s = full.alone_s * steps_per_token
+    too_slow = f"a lone request takes {alone_s * 1000:.0f} ms per token" if alone_s >= targets.itl_s else None
     return Demand(
         load=load,
         worker_s=worker_s,

@@ -64,6 +64,7 @@ class Goal:
     schedules: Mapping[str, Sequence[Schedule]] = field(default_factory=dict)
     caches: Mapping[str, Cache] = field(default_factory=dict)
     changing_roles: frozenset[str] = frozenset()  # the models whose workers can move between prefill and decode
+    speculating: frozenset[str] = frozenset()  # the models whose steps write several tokens for a request
 
     def bounds_of(self, model: str) -> dict[Role, Bounds]:
         return {key.role: bounds for key, bounds in self.bounds.items() if key.model == model}

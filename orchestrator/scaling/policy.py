@@ -68,7 +68,16 @@ def _step_model(
     state, timed_s = _time_startups(state, seen, goal, name)
     startup_s = tuning.usual_startup_s if timed_s is None else max(timed_s, tuning.min_startup_s)
     cache, changes_roles = goal.caches.get(name, Cache.ENGINE), name in goal.changing_roles
-    tick = Tick(seen, goal.targets[name], goal.bounds_of(name), startup_s, tuning, cache, changes_roles)
+    tick = Tick(
+        seen,
+        goal.targets[name],
+        goal.bounds_of(name),
+        startup_s,
+        tuning,
+        cache,
+        changes_roles,
+        name in goal.speculating,
+    )
 
     demands: Mapping[Role, Demand] = {}
     if traffic:

@@ -4,6 +4,7 @@ The policy only says so by its sizes: one pool shrinks as the other grows, and e
 """
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,6 +14,9 @@ from orchestrator.scaling.estimate import Demand, Tick
 from orchestrator.scaling.size import staffed_for
 from orchestrator.scaling.stabilize import is_missing
 from orchestrator.scaling.state import ModelState
+
+_READING_SHARE = 0.25  # that a pool at work shows at least. It is low, as a worker reports a step only when that ends
+_LEAST_TRUST = 0.3
 
 
 def with_role_changes(
@@ -30,20 +34,37 @@ def with_role_changes(
     for giver, taker in itertools.permutations(MOVABLE):
         if not (advice := state.pools[giver].recommendation) or is_suffering[giver]:
             continue
-        least = max(tick.bounds[giver].least, floors[giver], staffed_for(demands[giver].in_use), 1)
+        least = max(tick.bounds[giver].least, floors[giver], 1)
         # It keeps the size that it would shrink to, so that it does not want the worker back at the next forecast.
-        keeps = max(least, decided[giver].needed, round(advice.window[-1][1] + advice.recurring_excess))
+        shrinks_to = round(advice.window[-1][1] + advice.recurring_excess)
+        keeps = keeps_ready = max(least, decided[giver].needed, shrinks_to, staffed_for(demands[giver].in_use))
         # But a reserve is of more use where requests miss now, until the workers that start there are ready.
-        is_urgent = is_suffering[taker] and not demands[taker].out_of_reach
-        keeps_ready = min(max(least, staffed_for(advice.forecast.load)), keeps) if is_urgent else keeps
+        is_full = demands[taker].in_use > tick.tuning.usable_kv_share * workers[taker].ready
+        if (is_suffering[taker] or is_full) and not demands[taker].out_of_reach:
+            keeps_ready = max(least, staffed_for(_in_use(giver, state, demands[giver])))
 
-        ready = min(workers[giver].ready - keeps_ready, decided[taker].needed - workers[taker].ready)
+        # A worker that comes within seconds can answer what a pool holds now, before any forecast has seen it.
+        at_hand = demands[taker].in_use + demands[taker].waiting * demands[taker].request_share * taker.decodes
+        needs_ready = max(decided[taker].needed, math.ceil(at_hand / tick.tuning.usable_kv_share))
+        ready = min(workers[giver].ready - keeps_ready, needs_ready - workers[taker].ready)
+        # A pool gives up its starting workers before any ready one. It gets them back at the next tick.
+        with_the_starting = ready + workers[giver].desired - workers[giver].ready if ready > 0 else 0
         in_any_state = min(workers[giver].desired - keeps, decided[taker].needed - workers[taker].desired)
-        if (count := min(max(ready, in_any_state), tick.bounds[taker].most - workers[taker].desired)) > 0:
-            details = {giver: f"{taker} has more need", taker: decided[taker].detail}
+        if (count := min(max(with_the_starting, in_any_state), tick.bounds[taker].most - workers[taker].desired)) > 0:
+            details = {
+                giver: f"{taker} has more need",
+                taker: f"it has work for {at_hand:.1f} workers at hand, and wants {needs_ready}",
+            }
             sizes = {giver: workers[giver].desired - count, taker: workers[taker].desired + count}
             return {
                 role: replace(pool, desired=sizes[role], reason=Reason.ROLE_CHANGE, detail=details[role])
                 for role, pool in decided.items()
             }
     return decided
+
+
+def _in_use(role: Role, state: ModelState, demand: Demand) -> float:
+    """A prompt's length is learned when its answer ends, so prefill's estimate lags when work moves to long answers."""
+    if role.decodes or demand.waiting:
+        return demand.in_use
+    return demand.in_use * min(max(state.estimates.reading_share.mean / _READING_SHARE, _LEAST_TRUST), 1)

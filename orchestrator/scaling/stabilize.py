@@ -75,7 +75,7 @@ def _size_for_the_load(
     model_is_missing = is_missing(state.missing, tick) and not any(one.out_of_reach for one in demands.values())
     facts = [_forecast_in_words(recommendation)] if recommendation else []
     facts += [f"{waiting} waiting"] if waiting else []
-    facts += [f"{state.pools[role].missing.mean:.0%} miss"] if is_at_fault and model_is_missing else []
+    facts += [f"{min(state.pools[role].missing.mean, 1):.0%} miss"] if is_at_fault and model_is_missing else []
     detail = ", ".join(facts)
 
     if wanted < bounds.least > current:

@@ -135,6 +135,7 @@ class Estimates(Struct, frozen=True):
     itl_stretch: Ewma = Ewma(1)  # measured ITL over decode's step time
     local_share: Ewma = Ewma()  # of prompt tokens, those that decode workers prefill themselves
     encoding: tuple[Ewma, Ewma] = (Ewma(), Ewma())  # busy encode workers, and the requests a second behind that
+    reading_share: Ewma = Ewma()  # of prefill workers, those whose latest step read a prompt
     backlog: int = 0  # in the router, at the last observation
 
 

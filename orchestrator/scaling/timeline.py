@@ -92,10 +92,15 @@ class EventRecorder:
 
     def _move(self, model: str, decision: Decision) -> str | None:
         keys = {role: PoolKey(model, role) for role in MOVABLE}
+        ready = self.history.ready[-1][1] if self.history.ready else {}
         if not all(key in self._desired and key in decision for key in keys.values()):
             return None
-        before = {role: WorkerCounts(self._desired[key]) for role, key in keys.items()}
-        if not (move := move_towards({role: decision[key].desired for role, key in keys.items()}, before)):
+        before = {}
+        for role, key in keys.items():
+            serving = min(ready.get(key, self._desired[key]), self._desired[key])
+            before[role] = WorkerCounts(serving, self._desired[key] - serving)
+        move = move_towards({role: decision[key].desired for role, key in keys.items()}, before)
+        if not (move and move.ready):  # one that is still starting has served no role yet
             return None
         workers = "1 worker changes" if move.ready == 1 else f"{move.ready} workers change"
         return f"{workers} from {self._name(keys[move.source])} to {move.target}"

@@ -1,6 +1,7 @@
 """The part of a spec that the policy may see."""
 
 from orchestrator.scaling.goal import Bounds, Cache, Goal, LatencyTargets, Schedule
+from orchestrator.spec.engine_args import drafting_of
 from orchestrator.spec.model import Model, Spec
 
 
@@ -24,4 +25,5 @@ def goal_of(spec: Spec) -> Goal:
         },
         caches={name: _cache_of(model) for name, model in spec.models.items()},
         changing_roles=frozenset(name for name, model in spec.models.items() if model.role_change),
+        speculating=frozenset(name for name, model in spec.models.items() if drafting_of(model)),
     )

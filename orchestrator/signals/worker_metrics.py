@@ -1,6 +1,7 @@
 """Reads what only the workers' own Prometheus pages tell: encode load, cache hits, failed KV handoffs and their ids."""
 
 import asyncio
+import itertools
 import random
 import re
 from collections import Counter
@@ -21,6 +22,8 @@ TIER_HITS = {"RAM": "lmcache_mp_lookup_hit_l1_tokens_total", "disk": "lmcache_mp
 _MAX_ASKED = 50
 READS, FAILED_READS = "vllm:nixl_bytes_transferred_count", "vllm:nixl_num_failed_transfers_total"
 _ANSWERS, _REQUESTS = "vllm:request_success_total", "dynamo_component_requests_total"
+_DRAFTED, _WRITTEN = "vllm:spec_decode_num_draft_tokens_total", "vllm:generation_tokens_total"
+_ACCEPTED = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
 _ANSWERS_WITHOUT_KV = 3  # one or two can have outwaited their leases
 _ASKED_AT_ONCE = 8
 
@@ -74,6 +77,31 @@ async def cache_hit_shares(session: aiohttp.ClientSession, model: Model, workers
 
     await asyncio.gather(*map(ask, workers[:_MAX_ASKED]))
     return {tier: count / all_tokens for tier, count in tokens.items()} if (all_tokens := tokens.pop("all", 0)) else {}
+
+
+class Acceptance(NamedTuple):
+    """Of speculation, since the workers started."""
+
+    share: float  # of the drafted tokens
+    rates: list[float]  # as `simulated.acceptRates` has them. The first counts the steps that had no draft too
+
+
+async def acceptance(session: aiohttp.ClientSession, serving: Serving) -> Acceptance | None:
+    workers = [worker for role, pool in serving.workers.items() if role.decodes for worker in pool]
+    return acceptance_in(await asyncio.gather(*(fetch(session, worker.url) for worker in workers[:_MAX_ASKED])))
+
+
+def acceptance_in(pages: Sequence[str]) -> Acceptance | None:
+    drafted, written = (sum(total(page, name) for page in pages) for name in (_DRAFTED, _WRITTEN))
+    if not drafted:
+        return None
+    by_position: Counter[int] = Counter()
+    for sample in (sample for page in pages for sample in samples(page, _ACCEPTED)):
+        by_position[int(sample.labels["position"])] += round(sample.value)
+    steps = written - by_position.total()  # each writes one token of its own
+    reached = [steps, *(by_position[position] for position in sorted(by_position))]
+    rates = [min(accepted / tried, 1) if tried > 0 else 0 for tried, accepted in itertools.pairwise(reached)]
+    return Acceptance(by_position.total() / drafted, rates)
 
 
 def shared_cache_faults(pages: Iterable[str]) -> list[str]:

@@ -202,6 +202,8 @@ def _shared_tier_of(subject: Subject) -> SharedTier | None:
     if not (model.cache and model.cache.shared):
         return None
     engine = simulated_engine(model, next(role for role in model.pools.by_role() if role.prefills), subject.shape)
+    if "native_host_offload" not in engine:
+        return None
     own_blocks = max(engine["num_gpu_blocks"], engine["native_host_offload"]["num_host_blocks"]) * ranks_of(engine)
     per_token = engine["kv_cache_bytes_per_token"]
     tokens = (shared_cache_bytes(model.cache.shared) or ASSUMED_SHARED_BYTES) // per_token
@@ -290,8 +292,8 @@ class Autoscaler:
 
     def __call__(self, time_s: float, seen: ModelObservation) -> Mapping[Role, int]:
         decision = self._policy.decide(Observation(self._start_s + time_s, {self._name: seen}))
-        self._recorder.decided(time_s, decision, self._policy.goal.changing_roles)
         self._recorder.counted(time_s, {key: seen.pools[key.role].workers.ready for key in decision})
+        self._recorder.decided(time_s, decision, self._policy.goal.changing_roles)
         if self._progress:
             self._progress(time_s)
         return {key.role: pool.desired for key, pool in decision.items()}

@@ -14,9 +14,11 @@ from orchestrator.scaling.goal import Goal, LatencyTargets
 from orchestrator.signals.goal import goal_of
 from orchestrator.sizing.footprint import gpu_of, names_a_gpu
 from orchestrator.sizing.shape import ModelShape
+from orchestrator.sizing.speculation import accept_rates
 from orchestrator.sizing.timings import with_timings
 from orchestrator.spec.choices import EngineKind, LocalPrefill
 from orchestrator.spec.document import Document
+from orchestrator.spec.engine_args import not_simulated
 from orchestrator.spec.gpus import ASSUMED_GPU
 from orchestrator.spec.load import check_document, read_document
 from orchestrator.spec.model import Engine, Model
@@ -82,7 +84,16 @@ def _assumptions(model: Model) -> list[str]:
     unnamed = [role for role, pool in model.pools.by_role().items() if gpu_of(model, pool) is ASSUMED_GPU]
     is_timed = all(isinstance(pool, TimedPool) for pool in model.pools.by_role().values())
     is_sized = simulated.kv_blocks or names_a_gpu(model) or is_timed
+    rates, unknown = accept_rates(model), not_simulated(model, has_gpu_timings=names_a_gpu(model))
     notes = {
+        f"a replay knows nothing of {', '.join(unknown)}, which may change a worker's speed": unknown,
+        f"drafted tokens are taken to be accepted at {rates}; set simulated.acceptRates": (
+            rates and not simulated.accept_rates
+        ),
+        "checking drafts takes no time, unless the profile was recorded with them": rates and not names_a_gpu(model),
+        "the cache tiers are not simulated on a worker that speculates": rates
+        and model.cache
+        and model.pools.aggregated,
         f"{' and '.join(unnamed)} is taken to run on H100s; name its `gpu`": unnamed and names_a_gpu(model),
         "step times are Dynamo's generic ones; set simulated.gpu or simulated.profile": not simulated.profile,
         "a worker's KV size is a guess; set simulated.gpu or simulated.kvBlocks": not is_sized,

@@ -16,11 +16,12 @@ from orchestrator.spec.choices import (
     LocalPrefill,
     RouterMode,
     RouterQueue,
+    SpeculationMethod,
 )
 from orchestrator.spec.document import Finding, Severity, error, note, warning
-from orchestrator.spec.engine_args import forbidden
+from orchestrator.spec.engine_args import drafting_of, forbidden, states_speculation
 from orchestrator.spec.gpus import find_gpu
-from orchestrator.spec.model import Model, Pool, Spec
+from orchestrator.spec.model import MAX_DRAFT_TOKENS, Model, Pool, Spec
 from orchestrator.spec.units import MIB, format_size
 
 _MIN_SHARED_MEMORY = 256 * MIB
@@ -115,6 +116,7 @@ def _model(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     yield from review_cache(model, shape)
     yield from _schedule(model)
     yield from _local_prefill(model)
+    yield from _speculation(model, shape)
     yield from review_pairing(model, shape)
     yield from review_role_change(model)
     for role, pool in model.pools.by_role().items():
@@ -181,6 +183,20 @@ def _local_prefill(model: Model) -> Iterator[Finding]:
         yield error("this needs prefill and decode pools, and `mode: kv`", *where)
     elif model.pools.encode:
         yield error("decode workers cannot read what an encode pool has made; remove this key", *where)
+
+
+def _speculation(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
+    drafting, rates = drafting_of(model), model.simulated.accept_rates
+    if rates and not drafting:
+        yield warning("without `speculation` this does nothing", "simulated", "acceptRates")
+    elif rates and drafting and len(rates) != min(drafting.tokens, MAX_DRAFT_TOKENS):
+        yield error(f"give one rate for each of the {drafting.tokens} drafted tokens", "simulated", "acceptRates")
+    if not model.speculation:
+        return
+    if any(states_speculation([*model.engine.args, *pool.args]) for pool in model.pools.by_role().values()):
+        yield error("`args` set speculative decoding too; keep one of the two", "speculation")
+    elif model.speculation.method is SpeculationMethod.MTP and shape and not shape.mtp_layers:
+        yield error("this model has no layers for multi-token prediction; use ngram or eagle3", "speculation", "method")
 
 
 def _bounds(role: Role, pool: Pool) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,11 +19,12 @@ from orchestrator.sizing.architecture import KvCache, RecurrentState, Use, Weigh
 from orchestrator.sizing.config import Config, layers_of
 from orchestrator.sizing.quantization import has_fp8_kv, quantized
 from orchestrator.sources import s3
-from orchestrator.spec.engine_args import value_of
+from orchestrator.spec.engine_args import drafting_of, value_of
 from orchestrator.spec.model import Model
 
 _TIMEOUT_S = 3
 _EXPERTS_PER_TOKEN = ("num_experts_per_tok", "num_experts_per_token", "moe_top_k", "top_k_experts")
+_MTP_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", "mtp_num_layers")
 _CONFIG, _MODELOPT_CONFIG = "config.json", "hf_quant_config.json"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 
@@ -141,6 +143,7 @@ class ModelShape:
     has_fp8_kv: bool
     has_unusual_attention: bool  # sinks, or images whose tokens all see each other; few backends have these
     quantization: str | None
+    mtp_layers: int  # that the checkpoint has for drafting
     is_weighed: bool  # False if the quantization is of an unknown kind, and the checkpoint is not at hand
 
     @classmethod
@@ -165,6 +168,7 @@ class ModelShape:
             has_fp8_kv=has_fp8_kv(config),
             has_unusual_attention=_has_unusual_attention(outer),
             quantization=(config.get("quantization_config") or {}).get("quant_method"),
+            mtp_layers=config.number(*_MTP_LAYERS, default=0),
             is_weighed=weights is not None,
         )
 
@@ -187,7 +191,7 @@ def _has_unusual_attention(config: dict[str, Any]) -> bool:
 def find_shape(model: Model) -> ModelShape | None:
     """The model's shape, or None if its configuration is out of reach or of a kind that we cannot size."""
     try:
-        return _as_served(model, config) if (config := read_config(model)) else None
+        return _with_draft(model, _as_served(model, config)) if (config := read_config(model)) else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, re.error):
         return None
 
@@ -206,3 +210,27 @@ def _as_served(model: Model, config: dict[str, Any]) -> ModelShape:
     error = measured / stored.weight_bytes()
     weights = tuple(replace(weight, parameters=round(weight.parameters * error)) for weight in shape.weights)
     return replace(shape, weights=weights, is_weighed=shape.is_weighed or not stored.is_weighed)
+
+
+def _with_draft(model: Model, shape: ModelShape) -> ModelShape:
+    """A draft's layers have weights and KV of their own. Without its config, each is taken to be the model's last."""
+    if not (drafting := drafting_of(model)) or "ngram" in drafting.method or drafting.method == "suffix":
+        return shape
+    if drafting.draft and (draft := _shape_of_draft(model, drafting.draft)):
+        weights, caches = draft.weights, draft.caches
+    else:
+        layers = shape.mtp_layers if "mtp" in drafting.method else 1
+        last = next(
+            weight.name.split(".")[1] for weight in reversed(shape.weights) if weight.name.startswith("layers.")
+        )
+        weights = tuple(weight for weight in shape.weights if weight.name.startswith(f"layers.{last}.")) * layers
+        caches = shape.caches[-1:] * layers
+    return replace(shape, weights=shape.weights + weights, caches=shape.caches + caches)
+
+
+def _shape_of_draft(model: Model, source: str) -> ModelShape | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if config := read_config(model.model_copy(update={"source": source})):
+            layers = config.get("transformer_layer_config") or config  # as the `speculators` library writes it
+            return ModelShape.from_config(layers | {"tie_word_embeddings": True})  # the embeddings are the model's
+    return None

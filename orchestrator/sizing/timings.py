@@ -6,7 +6,7 @@ import shutil
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -16,7 +16,8 @@ from orchestrator.shared.source_names import is_on_hub, split_commit
 from orchestrator.sizing.footprint import gpu_of, names_a_gpu
 from orchestrator.sizing.profile import Profile, read_profile
 from orchestrator.sizing.shape import ModelShape, bundled_config, config_at, local_config
-from orchestrator.spec.engine_args import value_of
+from orchestrator.sizing.speculation import accept_rates
+from orchestrator.spec.engine_args import drafting_of, value_of
 from orchestrator.spec.gpus import GPUS
 from orchestrator.spec.model import Model
 from orchestrator.spec.pool import Pool, TimedPool
@@ -26,6 +27,12 @@ _BACKEND = "vllm"
 _STEP_TOKENS, _STEP_REQUESTS = 8192, 256  # the simulator's batch limits
 _MAX_PROMPT = 32_768
 Settings = dict[str, Any]  # how the package is told of one pool's workers
+_DRAFT_LAYERS = 2  # of the model's, that one drafted token takes as long as: the draft's own layer, and its head
+
+
+class _Drafts(NamedTuple):
+    tokens: int
+    step_share: float  # that drafting them adds to a step
 
 
 def with_gpu_timings(name: str, model: Model) -> Model:
@@ -47,7 +54,12 @@ def with_gpu_timings(name: str, model: Model) -> Model:
         settings = {role: _settings(model, pool, shape) | systems[role] for role, pool in pools.items()}
         blocks = {role: _kv_blocks(source, model, pool, settings[role]) for role, pool in pools.items()}
         profile = _profile(
-            source, config, settings[prefill], settings[decode], blocks[decode] * model.engine.block_size
+            source,
+            config,
+            settings[prefill],
+            settings[decode],
+            blocks[decode] * model.engine.block_size,
+            _drafts(model, shape),
         )
     except Exception as error:  # it has no common base for its errors
         gpus = " and ".join(dict.fromkeys(gpu_of(model, pool).name for pool in pools.values()))
@@ -118,10 +130,25 @@ def _kv_blocks(source: str, model: Model, pool: Pool, settings: Settings) -> int
     return blocks
 
 
-def _profile(source: str, config: Path, prefill_settings: Settings, decode_settings: Settings, kv_tokens: int) -> Path:
+def _drafts(model: Model, shape: ModelShape) -> _Drafts:
+    tokens, drafting = len(accept_rates(model)), drafting_of(model)
+    has_layers = drafting and "ngram" not in drafting.method
+    return _Drafts(tokens, tokens * _DRAFT_LAYERS / shape.layers if has_layers else 0)
+
+
+def _profile(
+    source: str, config: Path, prefill_settings: Settings, decode_settings: Settings, kv_tokens: int, drafts: _Drafts
+) -> Path:
     from aiconfigurator_core.sdk.engine import EngineHandle
 
-    inputs = (config_at(config), prefill_settings, decode_settings, kv_tokens, version(_PACKAGE))
+    inputs = (
+        config_at(config),
+        prefill_settings,
+        decode_settings,
+        kv_tokens,
+        version(_PACKAGE),
+        *(drafts if drafts.tokens else ()),
+    )
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     path = user_cache_path("trimtab", ensure_exists=True) / f"profile-{digest}.npz"
     if not path.exists():
@@ -132,7 +159,8 @@ def _profile(source: str, config: Path, prefill_settings: Settings, decode_setti
 
         def step_ms(tokens: float, context: float) -> float:
             requests = min(max(round(tokens / context), 1), _STEP_REQUESTS)
-            return float(decode.predict_decode_latency(requests, max(round(tokens / requests), 1)))
+            rows = requests * (1 + drafts.tokens)  # a step reads the same KV, and computes each drafted token too
+            return float(decode.predict_decode_latency(rows, max(round(tokens / rows), 1))) * (1 + drafts.step_share)
 
         prefill_ms = np.array([prefill.predict_prefill_latency(1, round(tokens)) for tokens in prompts])
         steps_ms = np.array([[step_ms(tokens, context) for context in contexts] for tokens in held])
@@ -147,6 +175,8 @@ def with_timings(name: str, model: Model) -> Model:
     profile = read_profile(simulated.profile, f"models.{name}.simulated.profile")
     if simulated.startup is None:
         simulated = simulated.model_copy(update={"startup": profile.startup_s})
+    if profile.accept_rates and not simulated.accept_rates and drafting_of(model):
+        simulated = simulated.model_copy(update={"accept_rates": list(profile.accept_rates)})
     timed = {}
     if profile.kv_tokens and not simulated.kv_blocks:
         for role, pool in model.pools.by_role().items():

@@ -52,6 +52,12 @@ class RouterQueue(Choice):
     NONE = "none"
 
 
+class SpeculationMethod(Choice):
+    NGRAM = "ngram"
+    MTP = "mtp"
+    EAGLE3 = "eagle3"
+
+
 class Priority(Choice):
     HIGH = "high"
     NORMAL = "normal"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from orchestrator.spec.choices import SpeculationMethod
 from orchestrator.spec.model import Model, Pool
 
 KEEP_ALL_KV, SPECULATION = "--disable-hybrid-kv-cache-manager", "--speculative-config"
@@ -14,6 +15,10 @@ _DRAFT_FLAGS = {"--spec-method": "method", "--spec-model": "model", "--spec-toke
 # Methods that leave the KV as it is. With any other, prefill must compute the draft's KV too.
 _WITHOUT_DRAFT_KV = ("ngram", "ngram_gpu", "[ngram]", "suffix", "draft_model", "medusa", "mlp_speculator")
 _OF_THE_DRAFTS_KV = ("method", "model", "revision", "code_revision", "parallel_drafting", "kv_cache_dtype")
+_OF_NO_SPEED = (
+    *("--seed", "--trust-remote-code", "--revision", "--tokenizer", "--generation-config", "--download-dir"),
+    *("--load-format", "--disable-log-stats", "--enable-log-requests", "--override-generation-config"),
+)
 _ONE_HASH = "every process must hash prefixes alike, so trimtab pins it"
 _WIRING = "trimtab wires it for each worker"
 _PER_GPU = "a worker is one node, whose GPUs are laid out by its pool's `gpus` and `dataParallel`"
@@ -86,13 +91,57 @@ def value_of(args: Sequence[str], flag: str) -> str | None:
 
 def args_of(model: Model, pool: Pool) -> list[str]:
     """For a prefill, decode or aggregated pool. It takes over what NIXL needs alike and only the other pool states."""
-    args = [*model.engine.args, *pool.args]
+    args = [*_speculation_flag(model, pool), *model.engine.args, *pool.args]
     for setting in SHARED_SETTINGS:
         for other in filter(None, (model.pools.prefill, model.pools.decode)):
             stated = setting.arguments(other.args)
             if not setting.arguments(args) and setting.meaning(stated):
                 args += [word for argument in stated for word in argument.words]
     return args
+
+
+def _speculation_flag(model: Model, pool: Pool) -> list[str]:
+    """Prefill drafts nothing, but it computes the KV of a draft that has any."""
+    if not (asked := model.speculation):
+        return []
+    config: dict[str, object] = {"method": asked.method, "num_speculative_tokens": asked.tokens}
+    if asked.method is SpeculationMethod.NGRAM:
+        if pool is model.pools.prefill and not model.role_change:
+            return []
+        config |= {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
+    return [f"{SPECULATION}={json.dumps(config | {'model': asked.draft} if asked.draft else config)}"]
+
+
+class Drafting(NamedTuple):
+    method: str
+    tokens: int
+    draft: str | None
+
+
+def drafting_of(model: Model) -> Drafting | None:
+    """How the model's decoding workers speculate, whether `speculation` says so or their `args` do."""
+    pool = next(pool for role, pool in model.pools.by_role().items() if role.decodes)
+    if not (config := _speculation_config(_speculation_arguments(args_of(model, pool)))):
+        return None
+    tokens = str(config.get("num_speculative_tokens"))
+    method, draft = str(config.get("method") or "draft_model").lower(), config.get("model")
+    return Drafting(method, max(int(tokens), 1) if tokens.isdecimal() else 1, str(draft) if draft else None)
+
+
+def states_speculation(args: Sequence[str]) -> bool:
+    return bool(_speculation_arguments(args))
+
+
+def not_simulated(model: Model, *, has_gpu_timings: bool) -> list[str]:
+    """The flags in its `args` that may change a worker's speed, and that a replay knows nothing of."""
+    args = [*model.engine.args, *(word for pool in model.pools.by_role().values() for word in pool.args)]
+
+    def is_accounted_for(argument: Argument) -> bool:
+        if argument.names("--quantization"):
+            return has_gpu_timings and argument.value.startswith("fp8")
+        return argument.flag in _DRAFT_FLAGS or any(map(argument.names, (SPECULATION, *_OF_NO_SPEED)))
+
+    return list(dict.fromkeys(one.flag for one in arguments_in(args) if not is_accounted_for(one)))
 
 
 def keeps_all_kv(model: Model, pool: Pool) -> bool:
@@ -116,7 +165,7 @@ def _speculation_arguments(args: Sequence[str]) -> list[Argument]:
     return [one for one in arguments_in(args) if one.names(SPECULATION) or one.flag in _DRAFT_FLAGS]
 
 
-def _draft_kv(arguments: Sequence[Argument]) -> dict[str, Any]:
+def _speculation_config(arguments: Sequence[Argument]) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for argument in arguments:
         if key := _DRAFT_FLAGS.get(argument.flag, argument.key):
@@ -124,6 +173,11 @@ def _draft_kv(arguments: Sequence[Argument]) -> dict[str, Any]:
         else:
             with suppress(ValueError, TypeError):  # vLLM will say what is wrong with it
                 config = dict(json.loads(argument.value))
+    return config
+
+
+def _draft_kv(arguments: Sequence[Argument]) -> dict[str, Any]:
+    config = _speculation_config(arguments)
     has_kv = config.get("method", config.get("model")) not in _WITHOUT_DRAFT_KV
     return {key: str(config[key]).lower() for key in _OF_THE_DRAFTS_KV if has_kv and config.get(key)}
 

@@ -13,7 +13,15 @@ from cache.shared import MEASURED_GB_PER_S, shard_count
 from orchestrator.pools import PoolKey, Role
 from orchestrator.shared.addresses import http_url
 from orchestrator.shared.source_names import MOCK_TOKENIZER, REGISTRY_FORMS, S3, is_well_formed
-from orchestrator.spec.choices import Compression, DiskVolume, EngineKind, LocalPrefill, RouterMode, RouterQueue
+from orchestrator.spec.choices import (
+    Compression,
+    DiskVolume,
+    EngineKind,
+    LocalPrefill,
+    RouterMode,
+    RouterQueue,
+    SpeculationMethod,
+)
 from orchestrator.spec.gateway import Gateway
 from orchestrator.spec.gpus import GpuName, find_gpu
 from orchestrator.spec.kubernetes import Kubernetes
@@ -24,6 +32,7 @@ from orchestrator.spec.section import Count, Environment, Section, SpecPath, Tex
 from orchestrator.spec.units import GIB, MIB, Bytes, PositiveSeconds, Seconds, Share, Weight
 from router.gateway import MAX_WAKE_S
 
+MAX_DRAFT_TOKENS = 5  # that Dynamo's simulator takes
 _OTLP_GRPC_PORT, _OTLP_HTTP_PORT = 4317, 4318
 
 
@@ -208,6 +217,21 @@ class Batch(Section):
     """Count batch requests as load. If not, a batch takes only what the live traffic leaves."""
 
 
+class Speculation(Section):
+    method: SpeculationMethod
+    """Where the drafts come from: the request's own text, the model's own extra layers, or a draft model."""
+    tokens: Annotated[Count, Field(le=MAX_DRAFT_TOKENS)] = 3
+    """Drafted for each step."""
+    draft: Source | None = None
+    """For `eagle3`: the draft model that was trained for this one."""
+
+    @model_validator(mode="after")
+    def _draft_goes_with_eagle3(self) -> Self:
+        if bool(self.draft) != (self.method is SpeculationMethod.EAGLE3):
+            raise ValueError(f"{self.method} takes no draft; remove it" if self.draft else "eagle3 needs a draft")
+        return self
+
+
 class Simulated(Section):
     gpu: Text | None = None
     """A GPU such as `l40s`, `h100` or `b200`, whose measured timings and memory are used. Needs the `timings` extra."""
@@ -222,6 +246,11 @@ class Simulated(Section):
     shared_cache_gb_per_s: float = Field(MEASURED_GB_PER_S, gt=0, allow_inf_nan=False, alias="sharedCacheGBps")
     """Speed of the shared cache, in gigabytes a second for all workers together. The default was measured on one
     Valkey."""
+    accept_rates: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(max_length=MAX_DRAFT_TOKENS)] = Field(
+        default_factory=list
+    )
+    """With speculation: how often each drafted token is accepted, if all before it were, like `[0.8, 0.6, 0.4]`. If
+    absent, those of a recorded profile, or cautious ones for the method."""
     startup: Seconds | None = None
     """How long a worker takes to start. If absent, no time on `mock`, and 90 s in a replay."""
     tokenizer: Source | None = None
@@ -261,6 +290,8 @@ class Model(Section):
     router: Router = Field(default_factory=Router)
     cache: Cache | None = None
     """Offload of KV from the prefill workers. None if absent."""
+    speculation: Speculation | None = None
+    """Speculative decoding, which writes several tokens in a step. None if absent."""
     adapters: dict[ModelName, Source] = Field(default_factory=dict)
     """LoRA adapters' sources, by the name that clients ask for. Left out on `mock`."""
     batch: Batch | None = None
@@ -303,11 +334,12 @@ class Model(Section):
         return self.simulated.tokenizer or (self.source if self.folder else MOCK_TOKENIZER)
 
     def part_sources(self) -> dict[str, str]:
-        """The sources of the adapters and projectors that the workers load, by their keys in the spec."""
+        """The sources of the adapters, projectors and draft that the workers load, by their keys in the spec."""
         if self.engine.kind is EngineKind.MOCK:
             return {}
         parts = {"adapters": self.adapters, "vision.projectors": self.vision.projectors}
-        return {f"{key}.{name}": source for key, sources in parts.items() for name, source in sources.items()}
+        found = {f"{key}.{name}": source for key, sources in parts.items() for name, source in sources.items()}
+        return found | {"speculation.draft": draft} if (draft := self.speculation and self.speculation.draft) else found
 
     def sources(self) -> list[str]:
         return [self.loaded_source, *self.part_sources().values()]
@@ -317,7 +349,12 @@ class Model(Section):
             return {name: replacements.get(source, source) for name, source in sources.items()}
 
         vision = self.vision.model_copy(update={"projectors": replaced(self.vision.projectors)})
-        return self.model_copy(update={"adapters": replaced(self.adapters), "vision": vision})
+        speculation = self.speculation
+        if speculation and speculation.draft:
+            speculation = speculation.model_copy(update=replaced({"draft": speculation.draft}))
+        return self.model_copy(
+            update={"adapters": replaced(self.adapters), "vision": vision, "speculation": speculation}
+        )
 
     def launched_as(self, role: Role) -> Role:
         """A worker that can change its role needs all that prefill does, whichever role it begins in."""

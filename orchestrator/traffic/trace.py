@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +15,12 @@ from orchestrator.errors import InputError
 from orchestrator.files.choices import TimeUnit
 from orchestrator.files.tables import HEADER_WITHIN_LINES, BadLine, Line, numbered_lines
 from orchestrator.files.timestamps import DATES_S
+from orchestrator.traffic.rates import MAX_REQUESTS, at_rate
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
 from orchestrator.traffic.trace_formats import JsonRow, csv_rows, json_rows
 
 _SIZES = [1 << power for power in range(14)]
 _NEARLY_ALL = 0.95
-MAX_REQUESTS = 2_000_000
 MAX_DAYS = 31
 _MAX_LINE = 1_000_000
 _END_OF_TITLE = re.compile(r"[{}]|^\s*\[\s*$|timestamp", re.IGNORECASE)
@@ -76,9 +76,6 @@ class Trace:
     def shared_tokens(self) -> list[int]:
         return shared_tokens(self.requests)
 
-    def faster(self, factor: float) -> list[Request]:
-        return [request._replace(due_s=request.due_s / factor) for request in self.requests]
-
     def shares_prefixes(self) -> bool:
         return any(self.shared_tokens)
 
@@ -111,7 +108,7 @@ def read_trace(
     block_size: int | None = None,
     model: str | None = None,
 ) -> Trace:
-    """`rate_scale` divides the times between requests. If some rows name `model`, the others are left out."""
+    """`rate_scale` multiplies the requests a second. If some rows name `model`, the others are left out."""
     if not (math.isfinite(rate_scale) and rate_scale > 0):
         raise InputError("--rate-scale: must be a number above 0")
     try:
@@ -131,18 +128,20 @@ def read_trace(
     )
     kept.sort(key=lambda row: row.due_s)
     start_s = kept[0].due_s
-    if (days := (kept[-1].due_s - start_s) / rate_scale / 86_400) > MAX_DAYS:
+    requests = at_rate([row._replace(due_s=round(row.due_s - start_s, 6)) for row in kept], rate_scale)
+    if (days := requests[-1].due_s / 86_400) > MAX_DAYS:
         raise InputError(
             f"{path}: the trace spans {days:,.0f} days, and the limit is {MAX_DAYS}. "
             "Look for a stray timestamp, give its --time-unit, cut the trace, or raise --rate-scale."
         )
-    requests = [row._replace(due_s=round((row.due_s - start_s) / rate_scale, 6)) for row in kept]
     return Trace(requests, dict(+irregular), start_s if DATES_S[0] < start_s < DATES_S[1] else None)
 
 
 def _read_rows(
     path: Path, unit: TimeUnit | None, block_size: int | None, model: str | None
 ) -> tuple[list[Request], Counter[str]]:
+    if path.is_file():  # counting is quick and takes no memory, but a pipe can be read only once
+        deque(_at_most(numbered_lines(path, _MAX_LINE)), maxlen=0)
     lines = numbered_lines(path, _MAX_LINE)
     if not (head := list(itertools.islice(lines, HEADER_WITHIN_LINES))):
         return [], Counter()

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from orchestrator.errors import InputError
 from orchestrator.traffic import prompts
+from orchestrator.traffic.rates import MAX_REQUESTS
 from orchestrator.traffic.request import TRACE_BLOCK_TOKENS, Request
-from orchestrator.traffic.trace import MAX_REQUESTS
 
 _RATE_STEP_S = 0.05
 _MAX_S = 86_400

@@ -30,6 +30,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("program", choices=["frontend", "mocker", "vllm"])
     parser.add_argument("--file", action="append", default=[], metavar="FLAG=TEXT", help="pass TEXT as a file")
     parser.add_argument("--fetch", metavar="SOURCE", help="download this model, and pass its folder instead")
+    parser.add_argument("--fetch-draft", action="store_true", help="likewise the model of --speculative-config")
     parser.add_argument("--vision", type=json.loads, help="settings for a vision model, as JSON")
     parser.add_argument("--adapters", type=json.loads, help="LoRA adapters' sources by name, as JSON")
     parser.add_argument("--records", metavar="ADDRESS", help="send each request's record there")
@@ -58,6 +59,18 @@ def _as_file_argument(assignment: str) -> str:
     descriptor = os.memfd_create(flag)
     os.write(descriptor, text.encode())
     return f"--{flag}=/proc/self/fd/{descriptor}"
+
+
+def _fetch_models(options: argparse.Namespace) -> None:
+    places: dict[str, str] = {}
+    if options.fetch:
+        folder = fetch(options.fetch, with_weights=options.program == "vllm")
+        places |= {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}
+    if options.fetch_draft:
+        config = json.loads(text := dynamo_hooks.argument("speculative-config"))
+        config["model"] = str(fetch(config["model"]))
+        places[f"--speculative-config={text}"] = f"--speculative-config={json.dumps(config)}"
+    sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
 
 
 def _set_up_vision(settings: dict[str, Any]) -> None:
@@ -120,13 +133,10 @@ def main() -> None:
     sys.argv[1:] = [*sys.argv[split + 1 :], *map(_as_file_argument, options.file)]
     if options.program == "vllm" and uses_gpus(os.environ):
         set_up_or_exit(__package__)
-    if options.fetch:
-        try:
-            folder = fetch(options.fetch, with_weights=options.program == "vllm")
-        except OSError as error:  # one line, which `status` shows
-            sys.exit(f"error: {error}")
-        places = {f"--{flag}={options.fetch}": f"--{flag}={folder}" for flag in ("model", "model-path")}
-        sys.argv[1:] = [places.get(word, word) for word in sys.argv[1:]]
+    try:
+        _fetch_models(options)
+    except OSError as error:  # one line, which `status` shows
+        sys.exit(f"error: {error}")
     time.sleep(options.delay)
     settings = Settings(options.drain_timeout, options.step_timeout, options.disk_retention, options.settings)
     if options.program == "frontend":

@@ -2,8 +2,11 @@
 
 import pytest
 
+from tests.support import gpus
 from tests.support.client import ask
 from tests.support.deployment import running, trimtab
+from tests.support.load import errors, load
+from tests.support.roles import POOLS, change_to
 from tests.support.specs import write_spec
 
 pytestmark = [pytest.mark.gpu_engine, pytest.mark.timeout(1800)]
@@ -21,3 +24,14 @@ def test_a_worker_with_the_default_settings_samples_and_uses_both_cache_tiers(tm
         assert "Paris" in ask(up.url, "What is the capital of France?", 20, temperature=0.1, top_p=0.5, top_k=2).text
         verdicts = up.verify()
     assert "fail" not in verdicts.values() and verdicts["RAM tier"] == verdicts["disk tier"] == "pass"
+
+
+def test_a_worker_with_the_default_cuda_graphs_and_memory_serves_both_roles(tmp_path):
+    gpus.skip_without(3)
+    question = "What is the capital of France?"
+    with running(write_spec(tmp_path, engine={"kind": "gpu"}, roleChange=True, pools=POOLS)) as up:
+        with load(up.url, 20, prompt_tokens=4000, answer_tokens=300) as outcomes:
+            for role in ("decode", "prefill") * 2:
+                change_to(up, role)
+                assert "Paris" in ask(up.url, question, 20).text
+        assert not errors(outcomes)

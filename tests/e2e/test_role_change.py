@@ -1,6 +1,5 @@
 """Workers that move between prefill and decode while they serve."""
 
-from orchestrator.signals.worker_metrics import FAILED_READS, READS
 import itertools
 import json
 import signal
@@ -10,6 +9,7 @@ import pytest
 
 from orchestrator.control.api.client import ControlClient
 from orchestrator.shared.prometheus import KV_IN_USE
+from orchestrator.signals.worker_metrics import FAILED_READS, READS
 from tests.support.client import ask, fresh_prompt, metric
 from tests.support.deployment import running, trimtab
 from tests.support.load import errors, load, repeatedly
@@ -63,7 +63,12 @@ def test_a_pinned_ratio_moves_mock_workers_and_loses_no_request(tmp_path):
 @pytest.mark.cpu_engine
 @pytest.mark.cpu_only
 def test_real_workers_change_ten_times_under_load_and_give_the_same_answers(tmp_path):
-    keys = {"roleChange": True, "pools": POOLS, "router": {"migrationLimit": 0}, "targets": {"ttft": "60s", "itl": "5s"}}
+    keys = {
+        "roleChange": True,
+        "pools": POOLS,
+        "router": {"migrationLimit": 0},
+        "targets": {"ttft": "60s", "itl": "5s"},
+    }
     with running(write_spec(tmp_path, engine=QUICK_CPU, cache={"cpu": "64Mi"}, **keys)) as up:
         first, prompts = pids(up), [f"Count from {number} upwards. {fresh_prompt(40)}" for number in range(4)]
         standing_still = {prompt: ask(up.url, prompt, 8).text for prompt in prompts}

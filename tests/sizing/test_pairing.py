@@ -146,3 +146,27 @@ def test_the_kv_that_a_windowed_model_needs_to_start_is_vllms_own_figure(upstrea
 
     assert [needed(gpu) for gpu in ("l40s", "h100", "b200")] == upstream["needs"]
     assert needed("a100") == needed("l40s")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (on("h100", "h200"), r"decode.gpu: .*h100 on prefill and h200 here"),
+        ({"pools": {"prefill": {"gpus": 2}}}, r"gpus: .*2 on prefill and 1 here"),
+        ({"pools": {"prefill": {"gpus": 2}, "decode": {"gpus": 2, "dataParallel": 2}}}, "decode.dataParallel"),
+        ({"pools": {"decode": {"env": {"A": "secret"}}}}, "decode.env: .*cannot change this; "),
+        (with_args(["--max-num-seqs=8"], []), "args: .*cannot change"),
+        ({"pools": {"decode": {"pod": {"nodeSelector": {"a": "b"}}}}}, "decode.pod: "),
+        ({"pools": {"aggregated": {}}}, "roleChange: .*one role"),
+        ({"adapters": {"a": "/a"}}, "roleChange: .*adapters"),
+    ],
+)
+def test_role_change_is_refused_for_what_a_running_worker_cannot_change(tmp_path, keys, message):
+    with pytest.raises(InputError, match=message):
+        commands(tmp_path, roleChange=True, **keys)
+
+
+def test_workers_that_can_change_their_role_are_launched_alike(tmp_path):
+    keys = {"simulated": {"gpu": "h100"}, "pools": {"prefill": {"gpu": "H100", "max": 3}}, "cache": {"cpu": "8Gi"}}
+    prefill, decode = commands(tmp_path, roleChange=True, toolCallParser="hermes", **keys)
+    assert prefill == decode and flags(decode)["dyn-tool-call-parser"] == "hermes"

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.traffic.rates import at_rate
 from orchestrator.traffic.trace import read_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.5000000,4808,10\n2023-11-17 00:00:01,31,8\n"
@@ -178,7 +179,7 @@ def test_the_size_of_a_block_shows_in_the_number_of_ids(tmp_path, size):
         return [*range(1024 // size), *range(10**6 * user, 10**6 * user + user * 1024 // size)]
 
     trace = read(tmp_path, "".join(row(1000 * user, 1024 + 1024 * user, hash_ids=ids(user)) for user in (1, 2, 3)))
-    assert trace.shared_tokens == [0, 1024, 1024] and trace.faster(2)[1].block_tokens == size
+    assert trace.shared_tokens == [0, 1024, 1024] and at_rate(trace.requests, 2)[1].block_tokens == size
     assert str(trace).startswith("3 requests over 2 s, 1.5 a second; on average 3,072 prompt and 9 answer tokens; 22%")
 
 

@@ -180,6 +180,7 @@ def desired_state(document: Document, release: Release) -> DesiredState:
             ("source",): _relative(model.source),
             **{("vision", "projectors", key): _relative(source) for key, source in model.vision.projectors.items()},
             **{("adapters", key): _relative(source) for key, source in model.adapters.items()},
+            ("speculation", "draft"): model.speculation and _relative(model.speculation.draft or ""),
             ("chatTemplate",): model.chat_template,
             ("cache", "disk", "path"): model.cache and model.cache.disk and model.cache.disk.path,
             ("cache", "shared", "path"): model.shared_cache and model.shared_cache.path,

@@ -42,7 +42,9 @@ def taken_apart(seen: Native) -> Iterator[Native]:
 
 
 def _as_one(pools: list[Native]) -> Native:
-    sizes: dict[Role, tuple[int, str]] = {role_of(one): (one["spec"]["replicas"], _annotations(one).get(WANTED, "")) for one in pools}
+    sizes: dict[Role, tuple[int, str]] = {
+        role_of(one): (one["spec"]["replicas"], _annotations(one).get(WANTED, "")) for one in pools
+    }
     body = pools[0]
     template, selector = body["spec"]["template"], body["spec"]["selector"]["matchLabels"]
     spec = body["spec"] | {

@@ -362,18 +362,20 @@ class TimingsRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class Timings(_message.Message):
-    __slots__ = ("reading", "decoding", "reading_kv_tokens", "decoding_kv_tokens", "startup_s")
+    __slots__ = ("reading", "decoding", "reading_kv_tokens", "decoding_kv_tokens", "startup_s", "accept_rates")
     READING_FIELD_NUMBER: _ClassVar[int]
     DECODING_FIELD_NUMBER: _ClassVar[int]
     READING_KV_TOKENS_FIELD_NUMBER: _ClassVar[int]
     DECODING_KV_TOKENS_FIELD_NUMBER: _ClassVar[int]
     STARTUP_S_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_RATES_FIELD_NUMBER: _ClassVar[int]
     reading: _containers.RepeatedCompositeFieldContainer[Step]
     decoding: _containers.RepeatedCompositeFieldContainer[Step]
     reading_kv_tokens: int
     decoding_kv_tokens: int
     startup_s: float
-    def __init__(self, reading: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., decoding: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., reading_kv_tokens: _Optional[int] = ..., decoding_kv_tokens: _Optional[int] = ..., startup_s: _Optional[float] = ...) -> None: ...
+    accept_rates: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, reading: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., decoding: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., reading_kv_tokens: _Optional[int] = ..., decoding_kv_tokens: _Optional[int] = ..., startup_s: _Optional[float] = ..., accept_rates: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("duration_s", "prefill_tokens", "decode_requests", "kv_tokens")
@@ -435,7 +437,7 @@ class Status(_message.Message):
     def __init__(self, time_s: _Optional[float] = ..., mode: _Optional[str] = ..., gpus: _Optional[int] = ..., gpu_budget: _Optional[int] = ..., models: _Optional[_Mapping[str, ModelStatus]] = ..., decisions: _Optional[_Iterable[_Union[Decision, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., heaviest_clients: _Optional[_Iterable[_Union[ClientLoad, _Mapping]]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("engine", "ttft_target_s", "itl_target_s", "attainment_target", "requests_per_s", "ttft_s", "itl_s", "attainment_estimate", "cached_share", "cache_hits", "revisions", "pools", "public_name", "share", "rollout", "versions")
+    __slots__ = ("engine", "ttft_target_s", "itl_target_s", "attainment_target", "requests_per_s", "ttft_s", "itl_s", "attainment_estimate", "cached_share", "cache_hits", "revisions", "pools", "public_name", "share", "rollout", "versions", "acceptance_rate")
     class CacheHitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -473,6 +475,7 @@ class ModelStatus(_message.Message):
     SHARE_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTANCE_RATE_FIELD_NUMBER: _ClassVar[int]
     engine: str
     ttft_target_s: float
     itl_target_s: float
@@ -489,7 +492,8 @@ class ModelStatus(_message.Message):
     share: float
     rollout: RolloutStatus
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ..., public_name: _Optional[str] = ..., share: _Optional[float] = ..., rollout: _Optional[_Union[RolloutStatus, _Mapping]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    acceptance_rate: float
+    def __init__(self, engine: _Optional[str] = ..., ttft_target_s: _Optional[float] = ..., itl_target_s: _Optional[float] = ..., attainment_target: _Optional[float] = ..., requests_per_s: _Optional[float] = ..., ttft_s: _Optional[float] = ..., itl_s: _Optional[float] = ..., attainment_estimate: _Optional[float] = ..., cached_share: _Optional[float] = ..., cache_hits: _Optional[_Mapping[str, float]] = ..., revisions: _Optional[int] = ..., pools: _Optional[_Mapping[str, PoolStatus]] = ..., public_name: _Optional[str] = ..., share: _Optional[float] = ..., rollout: _Optional[_Union[RolloutStatus, _Mapping]] = ..., versions: _Optional[_Mapping[str, str]] = ..., acceptance_rate: _Optional[float] = ...) -> None: ...
 
 class PoolStatus(_message.Message):
     __slots__ = ("desired", "starting", "ready", "draining", "pending", "advised", "min", "max", "gpus_per_worker", "waiting", "skew", "reason", "detail", "pin", "load", "load_foretold", "load_ahead", "startup_s", "period_s", "role_changes")

@@ -31,7 +31,8 @@ from orchestrator.gateway.feed import GatewayFeed
 from orchestrator.pools import Role, Worker
 from orchestrator.scaling.observation import Step
 from orchestrator.signals.goal import goal_of
-from orchestrator.signals.worker_metrics import cache_hit_shares, worker_names
+from orchestrator.signals.worker_metrics import acceptance, cache_hit_shares, worker_names
+from orchestrator.spec.engine_args import drafting_of
 from orchestrator.spec.model import Spec
 from orchestrator.usage.queries import Queries
 from orchestrator.usage.record import Record
@@ -54,6 +55,8 @@ class ControlService:
             assert observed
             shares = await cache_hit_shares(self._session, observed.spec.models[name], prefill_workers)
             status.models[name].cache_hits.update(shares)
+            if drafting_of(observed.spec.models[name]) and (accepted := await acceptance(self._session, serving)):
+                status.models[name].acceptance_rate = accepted.share
         return status
 
     async def Pin(self, request: messages.PinRequest, context: Any) -> messages.Status:
@@ -203,7 +206,9 @@ class ControlService:
         observed = self._controller.observed or await context.abort(grpc.StatusCode.ABORTED, "It is still starting")
         name = await _chosen(observed.spec, request.model, context)
         sample, pools = self._controller.steps[name], self._controller.observation.models[name].pools
+        accepted = await acceptance(self._session, observed.fleet[name])
         return messages.Timings(
+            accept_rates=accepted.rates if accepted else (),
             reading=map(_step_message, sample.prefill),
             decoding=map(_step_message, sample.decoding),
             reading_kv_tokens=next(pool.kv_capacity_tokens for role, pool in pools.items() if role.prefills),
