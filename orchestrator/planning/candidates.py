@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.errors import InputError
 from orchestrator.launch.simulated import ranks_of, simulated_engine
 from orchestrator.planning.designs import AGGREGATED, DISAGGREGATED, Design, Designer, Layout, Sizes
-from orchestrator.planning.trials import Trial
+from orchestrator.planning.trials import Trial, safest_of_the_cheapest
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import LatencyTargets
 from orchestrator.simulator.replay import longest_request
@@ -41,7 +41,8 @@ class Unfit(Exception):
 
 
 class Arithmetic:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, headroom: float = 0) -> None:
+        self._headroom = headroom
         due_s, self._prompts, self._answers = np.array([request[:3] for request in trace.requests]).T
         self._shared = np.array(trace.shared_tokens)
         self._window_s = min(_WINDOW_S, max(due_s[-1], 1))
@@ -65,6 +66,7 @@ class Arithmetic:
             worker_s, lumpiness = self._decoding(profile, targets.itl_s, room, read_s * role.prefills)
         loads = np.bincount(self._windows, worker_s) / self._window_s / ranks_of(engine)
         peak = np.quantile(loads[self._windows], 1 - 2 * (1 - targets.attainment) if targets.attainment > 0.5 else 0)
+        peak *= 1 + self._headroom
         width = min(max(round(subject.startup_s / self._window_s), 2), len(loads))
         smooth = np.convolve(loads, np.ones(width) / width, "same")
         fixed = peak + _FIXED_SLACK * np.sqrt(peak * lumpiness)
@@ -128,8 +130,7 @@ class Candidate:
 
     @property
     def best(self) -> Trial | None:
-        holding = (trial for trial in self.trials if trial.holds)
-        return min(holding, key=lambda trial: (trial.objective, -trial.attainment), default=None)
+        return safest_of_the_cheapest(self.trials)
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,18 @@ def ranked(designer: Designer, arithmetic: Arithmetic) -> tuple[list[Candidate],
             candidates += _fixed_and_autoscaled(designer, Design(roles, layouts), chosen)
     ruled_out = [RuledOut(layout, roles, reason) for (layout, reason), roles in reasons.items()]
     return sorted(candidates, key=lambda candidate: candidate.estimate), ruled_out
+
+
+def in_both_forms(designer: Designer) -> list[Candidate]:
+    """On the spec's own hardware: the autoscaled ones, and then the fixed ones."""
+    candidates = [
+        Candidate(Design(roles), is_scaled) for is_scaled in (True, False) for roles in (DISAGGREGATED, AGGREGATED)
+    ]
+    stated = designer.spec(designer.own)["models"][designer.base.name].get("simulated") or {}
+    if stated.get("profile") and len({str(pool.layout) for pool in designer.base.model.pools.by_role().values()}) > 1:
+        for candidate in candidates[1::2]:
+            candidate.obstacle = "the profile times prompts on workers of another size"
+    return candidates
 
 
 def cause_of(refusal: Exception) -> str:

@@ -74,9 +74,9 @@ class Designer:
         return Design(tuple(self.base.model.pools.by_role()))
 
     def changed(self, **keys: object) -> "Designer":
-        """With other values for keys of the model."""
+        """With other values for keys of the model. A section keeps the keys that are not given."""
         data = copy.deepcopy(self._data)
-        data["models"][self.base.name] |= keys
+        data["models"][self.base.name] = _merged(data["models"][self.base.name], keys)
         return Designer(self.base, data, self.prices)
 
     def subject(self, design: Design) -> Subject:
@@ -113,9 +113,16 @@ class Designer:
         first = math.ceil(sum(pool.initial_size for pool in own.values()) / len(roles))
         model["pools"] = {role.value: copy.deepcopy(like) | bounds | {"initial": first} for role in roles}
         (model.get("router") or {}).pop("localPrefill", None)
+        model.pop("roleChange", None)
         for floor, stated in zip(self.base.model.schedule, model.get("schedule") or (), strict=True):
             each = math.ceil(sum(size for role, size in floor.min.items() if role in own) / len(roles))
             stated["min"] = {role.value: max(each, 1) for role in roles}
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return copy.deepcopy(new)
 
 
 def _change_hardware(model: Data, pool: Data, layout: Layout) -> None:

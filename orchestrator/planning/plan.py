@@ -1,52 +1,53 @@
 """The cheapest way to serve one trace: disaggregated or aggregated, fixed or autoscaled, and on which GPUs."""
 
-import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.launch.simulated import ranks_of
-from orchestrator.planning.candidates import Arithmetic, Candidate, RuledOut, ranked
-from orchestrator.planning.designs import AGGREGATED, DISAGGREGATED, Design, Designer
-from orchestrator.planning.search import Search, cheapest, objective_of
+from orchestrator.planning.candidates import Arithmetic, Candidate, RuledOut, in_both_forms, ranked
+from orchestrator.planning.designs import Designer
+from orchestrator.planning.margin import Margin, margin_of
+from orchestrator.planning.search import Search, cheapest
 from orchestrator.planning.trials import Trial, all_cores, run_autoscaled, run_trial
+from orchestrator.planning.what_ifs import WhatIf, changes_for, search_with
 from orchestrator.pools import Role
 from orchestrator.simulator.replay import Replay, replays_of
 from orchestrator.simulator.subject import ASSUMED_SHARED_BYTES
 from orchestrator.spec.units import format_size
+from orchestrator.traffic.rates import at_rate
 from orchestrator.traffic.trace import Trace
 
 KINDS = ("fixed split", "fixed aggregated", "autoscaled split", "autoscaled aggregated")
 _TRIAL_RAM_TIER = 4  # times the engine's own cache
 _CACHE_SIZES = (0, 0.25, 0.5, 1, 2, 4)  # times the spec's shared cache
-_LOOSER = {"ttft": 2, "itl": 1.5}
-_MAX_CHALLENGERS, _MAX_LOOSER_CHALLENGERS, _TRIES_FOR_EACH = 16, 4, 2
-_OTHER_LAYOUT = "the profile times prompts on workers of another size"
-
-
-@dataclass(frozen=True)
-class Loosening:
-    target: str
-    seconds: float
-    cheapest: Candidate | None  # if one is cheaper than the plan's
+_WHAT_IFS_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
 class Plan:
     designer: Designer
+    headroom: float
     candidates: list[Candidate]
     ruled_out: list[RuledOut]
     changes: dict[str, Trial]  # the cheapest fixed split, with one thing changed
-    looser: list[Loosening]
     router: object
-    by_cache_size: dict[int, Trial]  # the winner's hardware, autoscaled, with a shared cache of so many bytes
+    margin: Margin | None  # the winner's
+    what_ifs: list[WhatIf] = field(default_factory=list)
+    # The winner's hardware, autoscaled, with a shared cache of so many bytes.
+    by_cache_size: dict[int, Trial] = field(default_factory=dict)
 
     @property
     def winner(self) -> Candidate | None:
         return cheapest(self.candidates)
+
+    @property
+    def runner_up(self) -> Candidate | None:
+        winner = self.winner
+        return cheapest(candidate for candidate in self.candidates if candidate is not winner)
 
     def of_kind(self, kind: str) -> Candidate | None:
         return _foremost([candidate for candidate in self.candidates if candidate.kind == kind])
@@ -55,69 +56,60 @@ class Plan:
         return _foremost(_only_on(gpu, self.candidates))
 
 
-def make_plan(designer: Designer, trace: Trace, folder: Path, report: Callable[[Candidate, Trial], None]) -> Plan:
-    arithmetic = Arithmetic(trace) if designer.prices else None
-    candidates, ruled_out = ranked(designer, arithmetic) if arithmetic else (_in_both_forms(designer), [])
-    with replays_of(trace.requests, folder) as replays:
-        first = replays.of(designer.base)
-        with all_cores(first) as cores:
-            search = Search(designer, replays, cores, max(trace.requests[-1].due_s, 1) / 3600, report)
-            (_search_hardware if arithmetic else _search_sizes)(search, candidates)
-            split = cheapest(candidate for candidate in candidates if candidate.kind == "fixed split")
-            variations = _variations(search, split, trace.shares_prefixes()) if split else {}
-            changes = {name: cores.submit(run_trial, it, designer.base.targets) for name, it in variations.items()}
-            with ThreadPoolExecutor(len(_LOOSER)) as threads:
-                looser = list(threads.map(lambda key: _loosened(search, candidates, arithmetic, key), _LOOSER))
-            results = {name: future.result() for name, future in changes.items()}
-            by_cache_size = _with_other_caches(search, cheapest(candidates)) if trace.shares_prefixes() else {}
-    return Plan(designer, candidates, ruled_out, results, looser, first.cluster.router, by_cache_size)
+class Planner:
+    def __init__(self, search: Search, trace: Trace, headroom: float, folder: Path) -> None:
+        self.search, self._trace, self._headroom, self._folder = search, trace, headroom, folder
+        self._arithmetic = Arithmetic(trace, headroom) if search.designer.prices else None
+
+    def plan(self) -> Plan:
+        search, designer = self.search, self.search.designer
+        candidates, ruled_out = self.searched()
+        split = cheapest(candidate for candidate in candidates if candidate.kind == "fixed split")
+        variations = _variations(search, split, self._trace.shares_prefixes()) if split else {}
+        running = {name: search.cores.submit(run_trial, it, designer.base.targets) for name, it in variations.items()}
+        winner = cheapest(candidates)
+        margin = margin_of(search, winner, self._trace.requests, self._headroom, self._folder) if winner else None
+        changes, router = (
+            {name: it.result() for name, it in running.items()},
+            search.replays.of(designer.base).cluster.router,
+        )
+        return Plan(designer, self._headroom, candidates, ruled_out, changes, router, margin)
+
+    def searched(self) -> tuple[list[Candidate], list[RuledOut]]:
+        search, designer = self.search, self.search.designer
+        if not self._arithmetic:
+            search.of_sizes(candidates := in_both_forms(designer))
+            return candidates, []
+        candidates, ruled_out = ranked(designer, self._arithmetic)
+        of_each_kind = [[candidate for candidate in candidates if candidate.kind == kind] for kind in KINDS]
+        search.enter_one_of_each([*of_each_kind, *(_only_on(gpu, candidates) for gpu in designer.prices)])
+        search.challenge(candidates)
+        return candidates, ruled_out
+
+    def with_what_ifs(self, plan: Plan, report: Callable[[WhatIf, int, int], None]) -> Plan:
+        """`report` gets each as it ends, with how many have ended, and of how many."""
+        search, changes = replace(self.search, report=lambda *_: None), list(changes_for(plan.designer, self._trace))
+        with ThreadPoolExecutor(_WHAT_IFS_AT_ONCE) as threads:
+            running = [threads.submit(search_with, one, search, self._arithmetic, plan.winner) for one in changes]
+            try:
+                for done, what_if in enumerate(as_completed(running), 1):
+                    report(what_if.result(), done, len(running))
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+        by_cache_size = _with_other_caches(search, plan.winner) if self._trace.shares_prefixes() else {}
+        return replace(plan, what_ifs=[what_if.result() for what_if in running], by_cache_size=by_cache_size)
 
 
-def _in_both_forms(designer: Designer) -> list[Candidate]:
-    candidates = [
-        Candidate(Design(roles), is_scaled) for is_scaled in (True, False) for roles in (DISAGGREGATED, AGGREGATED)
-    ]
-    stated = designer.spec(designer.own)["models"][designer.base.name].get("simulated") or {}
-    if stated.get("profile") and len({str(pool.layout) for pool in designer.base.model.pools.by_role().values()}) > 1:
-        for candidate in candidates[1::2]:
-            candidate.obstacle = _OTHER_LAYOUT
-    return candidates
-
-
-def _search_sizes(search: Search, candidates: list[Candidate]) -> None:
-    def search_one(autoscaled: Candidate, fixed: Candidate) -> None:
-        search.enter(autoscaled)
-        search.search_in_full(fixed, {role: round(need) for role, need in autoscaled.needs.items()})
-
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(search_one, candidates[:2], candidates[2:]))
-
-
-def _search_hardware(search: Search, candidates: list[Candidate]) -> None:
-    """Each kind and each GPU type gets a replayed figure, even if it cannot win."""
-    groups = [[candidate for candidate in candidates if candidate.kind == kind] for kind in KINDS]
-    groups += [_only_on(gpu, candidates) for gpu in search.designer.prices]
-    with ThreadPoolExecutor(len(groups)) as threads:
-        for _ in range(_TRIES_FOR_EACH):
-            open_ones = (
-                [it for it in group if not (it.trials or it.obstacle)] for group in groups if not cheapest(group)
-            )
-            list(threads.map(search.enter, {group[0] for group in open_ones if group}))
-    search.challenge(candidates, math.inf, _MAX_CHALLENGERS)
-
-
-def _loosened(search: Search, strict: list[Candidate], arithmetic: Arithmetic | None, target: str) -> Loosening:
-    targets, winner = search.designer.base.model.targets, cheapest(strict)
-    seconds = getattr(targets, target) * _LOOSER[target]
-    designer = search.designer.changed(targets=targets.model_dump() | {target: seconds})
-    if arithmetic:
-        candidates = ranked(designer, arithmetic)[0]
-    else:
-        candidates = [replace(it, trials=[]) for it in strict if not winner or it.design == winner.design]
-    ceiling = 0.98 * objective_of(winner)  # replays differ by about that much
-    replace(search, designer=designer, report=lambda *_: None).challenge(candidates, ceiling, _MAX_LOOSER_CHALLENGERS)
-    best = cheapest(candidates)
-    return Loosening(target, seconds, best if objective_of(best) < ceiling else None)
+@contextmanager
+def planner_for(
+    designer: Designer, trace: Trace, headroom: float, folder: Path, report: Callable[[Candidate, Trial], None]
+) -> Iterator[Planner]:
+    with ExitStack() as stack:
+        replays = stack.enter_context(replays_of(trace.requests, folder))
+        heavier = stack.enter_context(replays_of(at_rate(trace.requests, 1 + headroom), folder)) if headroom else None
+        cores = stack.enter_context(all_cores((heavier or replays).of(designer.base)))
+        hours = max(trace.requests[-1].due_s, 1) / 3600
+        yield Planner(Search(designer, replays, heavier, cores, hours, report), trace, headroom, folder)
 
 
 def _variations(search: Search, split: Candidate, shares_prefixes: bool) -> dict[str, Replay]:

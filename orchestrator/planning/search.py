@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrator.errors import InputError
 from orchestrator.planning.candidates import Candidate, cause_of, worker_costs
 from orchestrator.planning.designs import Designer, Sizes
-from orchestrator.planning.trials import FixedTrials, Trial, run_autoscaled
+from orchestrator.planning.trials import SAME_COST, FixedTrials, Trial, run_with_headroom
 from orchestrator.pools import Role
 from orchestrator.scaling.goal import Bounds
 from orchestrator.scaling.timeline import History
@@ -21,6 +21,7 @@ Try = Callable[[Mapping[Role, int]], Trial]
 _AMPLE = 1.5
 _LEAST_COVER, _GROWTH, _WORTH_TRYING, _MAX_FAILURES = 0.7, 1.15, 0.985, 4
 _DOUBT = 1.2  # by which an estimate may be too high
+_MAX_CHALLENGERS, _TRIES_FOR_EACH = 16, 2
 _AT_ONCE = 2  # more would be replayed against a ceiling that is about to fall
 
 
@@ -79,14 +80,17 @@ def cheaper_than(
     gpus = {role: pool.gpus for role, pool in bounds.items()}
     cells = [dict(zip(needs, sizes, strict=True)) for sizes in itertools.product(*axes)]
     cells = [cell for cell in cells if cover(cell) >= _LEAST_COVER and total(cell, gpus) <= gpu_budget]
-    aim, failures = 1.0, 0
+    aim, failures, equals = 1.0, 0, list[dict[Role, int]]()
     while failures < _MAX_FAILURES and (cells := [cell for cell in cells if total(cell, costs) < ceiling]):
         tried = max(cells, key=lambda cell: (min(cover(cell), aim), -total(cell, costs)))
         if attempt(tried).holds:
             ceiling = total(tried, costs) * _WORTH_TRYING
+            equals = [one for one in cells if ceiling <= total(one, costs) <= total(tried, costs) and one is not tried]
         else:
             cells = [cell for cell in cells if any(size > tried[role] for role, size in cell.items())]
             aim, failures = max(aim, cover(tried) * _GROWTH), failures + 1
+    if equals:  # another split of the same cost may be the safer one
+        attempt(max(equals, key=cover))
 
 
 def cheapest_split(
@@ -116,10 +120,10 @@ def cheapest_split(
         for _, equals in itertools.groupby(cells, cost):
             if holding := [trial for trial in threads.map(attempt, equals) if trial.holds]:
                 break
-        best = max(holding, key=lambda trial: trial.attainment)
+        best = max(holding, key=lambda trial: trial.safety)
         # An ample prefill pool can flood decode, which then looks larger than it must be beside a tight one.
         while holding := [trial for trial in threads.map(attempt, _one_fewer(best.pools, bounds)) if trial.holds]:
-            best = min(holding, key=lambda trial: (cost(trial.pools), -trial.attainment))
+            best = min(holding, key=lambda trial: (cost(trial.pools), -trial.safety))
     return best
 
 
@@ -128,8 +132,11 @@ def _one_fewer(sizes: Mapping[Role, int], bounds: Mapping[Role, Bounds]) -> list
 
 
 def cheapest(candidates: Iterable[Candidate]) -> Candidate | None:
-    objectives = {candidate: best.objective for candidate in candidates if (best := candidate.best)}
-    return min(objectives, key=objectives.__getitem__, default=None)
+    """Of those that cost the same, the safest. At equal safety that is an autoscaled one, which can grow."""
+    bests = {one: best for one in candidates if (best := one.best)}
+    lowest = min((best.objective for best in bests.values()), default=0)
+    equals = (one for one, best in bests.items() if best.objective <= SAME_COST * lowest)
+    return max(equals, key=lambda one: (bests[one].safety, one.is_autoscaled, -bests[one].objective), default=None)
 
 
 def objective_of(candidate: Candidate | None) -> float:
@@ -140,13 +147,20 @@ def objective_of(candidate: Candidate | None) -> float:
 class Search:
     designer: Designer
     replays: Replays
+    heavier: Replays | None  # of the traffic with the headroom
     cores: ProcessPoolExecutor
     hours: float  # of the trace
     report: Callable[[Candidate, Trial], None]
+    ceiling: float = math.inf  # what costs more is of no interest
 
-    def replay(self, candidate: Candidate, sizes: Sizes | None = None) -> Replay:
-        replay = self.replays.of(self.designer.subject(candidate.design))
-        return replace(replay, cluster=replace(replay.cluster, sizes=sizes)) if sizes else replay
+    def replay(self, candidate: Candidate, sizes: Sizes | None = None, replays: Replays | None = None) -> Replay:
+        replay = (replays or self.replays).of(self.designer.subject(candidate.design))
+        return replace(replay, cluster=replace(replay.cluster, sizes=dict(sizes))) if sizes else replay
+
+    def start(self, candidate: Candidate, sizes: Sizes | None) -> Future[tuple[Trial, History]]:
+        usual, goal = self.replay(candidate, sizes), self.designer.subject(candidate.design).goal
+        heavier = self.replay(candidate, sizes, self.heavier) if self.heavier else None
+        return self.cores.submit(run_with_headroom, usual, heavier, goal, candidate.is_autoscaled, self.ceiling)
 
     def enter(self, candidate: Candidate, ceiling: float = math.inf) -> None:
         """Fixed pools are tried only at sizes that cost less than the ceiling."""
@@ -159,9 +173,7 @@ class Search:
             return
         if candidate.first and _gpus(subject, candidate.first) > budget:
             candidate.first = None
-        trial, history = self.cores.submit(
-            run_autoscaled, self.replay(candidate, candidate.first), subject.goal
-        ).result()
+        trial, history = self.start(candidate, candidate.first).result()
         candidate.needs = candidate.needs or {role: max(size, 1) for role, size in typical_sizes(history).items()}
         self._note(candidate, trial)
 
@@ -177,13 +189,33 @@ class Search:
             cheapest_split(attempt, guess, bounds, worker_costs(subject, self.hours))
         candidate.needs = candidate.best.pools if candidate.best else guess
 
-    def challenge(self, candidates: Sequence[Candidate], ceiling: float, most: int) -> None:
+    def of_sizes(self, candidates: Sequence[Candidate]) -> None:
+        """On the spec's own hardware. Each form's autoscaled run gives a first guess for its fixed pools."""
+
+        def search_one(autoscaled: Candidate, fixed: Candidate) -> None:
+            self.enter(autoscaled)
+            if autoscaled.needs:
+                self.search_in_full(fixed, {role: round(need) for role, need in autoscaled.needs.items()})
+
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(search_one, candidates[:2], candidates[2:]))
+
+    def enter_one_of_each(self, groups: Sequence[Sequence[Candidate]]) -> None:
+        """So that each group gets a replayed figure, even if it cannot win."""
+        with ThreadPoolExecutor(len(groups)) as threads:
+            for _ in range(_TRIES_FOR_EACH):
+                open_ones = (
+                    [it for it in group if not (it.trials or it.obstacle)] for group in groups if not cheapest(group)
+                )
+                list(threads.map(self.enter, {group[0] for group in open_ones if group}))
+
+    def challenge(self, candidates: Sequence[Candidate]) -> None:
         """Replays the untried ones, best first, for as long as one might be cheaper than all that have held."""
 
         def turn(candidate: Candidate) -> None:
-            bar = min(objective_of(cheapest(candidates)), ceiling)
+            bar = min(objective_of(cheapest(candidates)) * SAME_COST, self.ceiling)
             is_hopeless = candidate.estimate > _DOUBT * bar or candidate.floor >= bar
-            if not is_hopeless and sum(bool(other.trials) for other in waiting) < most:
+            if not is_hopeless and sum(bool(other.trials) for other in waiting) < _MAX_CHALLENGERS:
                 self.enter(candidate, bar)
 
         waiting = [candidate for candidate in candidates if not candidate.trials]
@@ -204,7 +236,7 @@ class Search:
             is_allowed = _gpus(subject, trial.pools) <= (subject.goal.gpu_budget or math.inf)
             self._note(candidate, trial if is_allowed else replace(trial, holds=False))
 
-        return FixedTrials(self.replay(candidate), subject.targets, self.cores, note)
+        return FixedTrials(partial(self.start, candidate), note)
 
     def _note(self, candidate: Candidate, trial: Trial) -> None:
         candidate.trials.append(trial)

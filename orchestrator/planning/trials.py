@@ -4,7 +4,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from orchestrator.simulator.dynamo import Controller
 from orchestrator.simulator.replay import Autoscaler, Replay
 from orchestrator.traffic.request import Cost, attainment, cached_share, holds, percentile_ms, token_totals
 
+SAME_COST = 1.01  # times another; replays of one layout differ by as much
 _MEMORY_PER_RUN, _MEMORY_PER_TRACE_BYTE = 300 * 2**20, 80
 
 
@@ -37,11 +39,23 @@ class Trial:
     layouts: Mapping[Role, Mapping[str, object]] = field(default_factory=dict)  # a worker's GPUs, in the spec's keys
     tokens: Mapping[str, int] = field(default_factory=dict)
     cost: Cost | None = None
+    peak_gpus: Mapping[str, int] = field(default_factory=dict)  # the most in use at once, by type; "" if none is named
+    attainment_with_headroom: float | None = None  # if that was replayed, and `holds` then covers it too
 
     @property
     def objective(self) -> float:
         """What trials are compared by."""
         return self.cost.per_hour if self.cost else self.gpu_hours
+
+    @property
+    def safety(self) -> float:
+        return self.attainment if self.attainment_with_headroom is None else self.attainment_with_headroom
+
+
+def safest_of_the_cheapest(trials: Iterable[Trial]) -> Trial | None:
+    holding = [trial for trial in trials if trial.holds]
+    equals = [trial for trial in holding if trial.objective <= SAME_COST * min(one.objective for one in holding)]
+    return max(equals, key=lambda trial: (trial.safety, -trial.objective), default=None)
 
 
 def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | None = None) -> Trial:
@@ -62,13 +76,43 @@ def run_trial(replay: Replay, targets: LatencyTargets, controller: Controller | 
         {role: pool.layout for role, pool in replay.model.pools.by_role().items()},
         token_totals(outcomes),
         replayed.cost,
+        _peak_gpus(replay, [replay.cluster.sizes]),
     )
 
 
 def run_autoscaled(replay: Replay, goal: Goal, tuning: Tuning | None = None) -> tuple[Trial, History]:
     autoscaler = Autoscaler(goal, replay.cluster.sizes, tuning=tuning)
     (targets,) = goal.targets.values()
-    return run_trial(replay, targets, autoscaler), autoscaler.history
+    trial, history = run_trial(replay, targets, autoscaler), autoscaler.history
+    sizes = [{key.role: size for key, size in change.desired.items()} for change in history.changes]
+    return replace(trial, peak_gpus=_peak_gpus(replay, sizes)), history
+
+
+def run_pools(replay: Replay, goal: Goal, is_autoscaled: bool) -> tuple[Trial, History]:
+    (targets,) = goal.targets.values()
+    return run_autoscaled(replay, goal) if is_autoscaled else (run_trial(replay, targets), History())
+
+
+def run_with_headroom(
+    usual: Replay, heavier: Replay | None, goal: Goal, is_autoscaled: bool, ceiling: float
+) -> tuple[Trial, History]:
+    """The figures are those of the usual traffic. What fails it, or costs more than `ceiling`, is tried no further."""
+    trial, history = run_pools(usual, goal, is_autoscaled)
+    if not (heavier and trial.holds and trial.objective < ceiling):
+        return trial, history
+    stressed, _ = run_pools(heavier, goal, is_autoscaled)
+    peak = {gpu: max(count, stressed.peak_gpus.get(gpu, 0)) for gpu, count in trial.peak_gpus.items()}
+    return replace(trial, holds=stressed.holds, attainment_with_headroom=stressed.attainment, peak_gpus=peak), history
+
+
+def _peak_gpus(replay: Replay, sizes_over_time: Iterable[Mapping[Role, int]]) -> dict[str, int]:
+    peak = Counter[str]()
+    for sizes in sizes_over_time:
+        in_use = Counter[str]()
+        for role, pool in replay.model.pools.by_role().items():
+            in_use[pool.gpu or ""] += sizes[role] * pool.gpus
+        peak |= in_use
+    return dict(peak)
 
 
 @contextmanager
@@ -88,19 +132,18 @@ class FixedTrials:
     """Callable from several threads, which then share the cores."""
 
     def __init__(
-        self, replay: Replay, targets: LatencyTargets, cores: ProcessPoolExecutor, report: Callable[[Trial], None]
+        self, start: Callable[[Mapping[Role, int]], Future[tuple[Trial, History]]], report: Callable[[Trial], None]
     ) -> None:
-        self._replay, self._targets, self._cores, self._report = replay, targets, cores, report
-        self._started: dict[tuple[int, ...], Future[Trial]] = {}
+        self._start, self._report = start, report
+        self._started: dict[frozenset[tuple[Role, int]], Future[tuple[Trial, History]]] = {}
         self._lock = threading.Lock()
 
     def __call__(self, sizes: Mapping[Role, int]) -> Trial:
-        key = tuple(sizes[role] for role in self._replay.cluster.engines)
+        key = frozenset(sizes.items())
         with self._lock:
             if is_new := key not in self._started:
-                replay = replace(self._replay, cluster=replace(self._replay.cluster, sizes=dict(sizes)))
-                self._started[key] = self._cores.submit(run_trial, replay, self._targets)
-        trial = self._started[key].result()
+                self._started[key] = self._start(sizes)
+        trial, _ = self._started[key].result()
         if is_new:
             self._report(trial)
         return trial

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from orchestrator.planning.candidates import Candidate
-from orchestrator.planning.designs import Data
+from orchestrator.planning.designs import Data, Designer
 from orchestrator.planning.plan import KINDS, Plan
-from orchestrator.planning.trials import Trial
+from orchestrator.planning.search import objective_of
+from orchestrator.planning.trials import SAME_COST, Trial
+from orchestrator.planning.what_ifs import LEAST_SAVING, WhatIf
 from orchestrator.report.result import FORMAT
 from orchestrator.report.words import cost_in_words, milliseconds, money, percent
 from orchestrator.spec.units import format_size
@@ -25,20 +27,23 @@ def shown_trial(candidate: Candidate | None) -> Trial | None:
     return candidate.trials[0] if candidate.is_autoscaled else candidate.best
 
 
-def spec_of(plan: Plan, candidate: Candidate) -> Data:
+def spec_of(designer: Designer, candidate: Candidate) -> Data:
     if candidate.is_autoscaled or not candidate.best:
-        return plan.designer.spec(candidate.design, candidate.first)
-    return plan.designer.spec(candidate.design, candidate.best.pools, is_fixed=True)
+        return designer.spec(candidate.design, candidate.first)
+    return designer.spec(candidate.design, candidate.best.pools, is_fixed=True)
 
 
-def pools_of(plan: Plan, candidate: Candidate) -> Data:
-    return dict(spec_of(plan, candidate)["models"][plan.designer.base.name]["pools"])
+def pools_of(designer: Designer, candidate: Candidate) -> Data:
+    return dict(spec_of(designer, candidate)["models"][designer.base.name]["pools"])
 
 
 def plan_result(plan: Plan) -> dict[str, Any]:
-    def described(candidate: Candidate | None) -> dict[str, Any] | None:
+    def described(candidate: Candidate | None, designer: Designer = plan.designer) -> dict[str, Any] | None:
         trial = shown_trial(candidate)
-        return asdict(trial) | {"spec_pools": pools_of(plan, candidate)} if trial and candidate else None
+        return asdict(trial) | {"spec_pools": pools_of(designer, candidate)} if trial and candidate else None
+
+    def outcome_of(what_if: WhatIf) -> dict[str, Any]:
+        return {"saves": _saving(plan, what_if.cheapest), "cheapest": described(what_if.cheapest, what_if.designer)}
 
     winner, split = plan.winner, shown_trial(plan.of_kind("fixed split"))
     autoscaled = winner if winner and winner.is_autoscaled else plan.of_kind(f"autoscaled {plan.designer.own.form}")
@@ -58,13 +63,20 @@ def plan_result(plan: Plan) -> dict[str, Any]:
         **{kind.replace(" ", "_"): described(plan.of_kind(kind)) for kind in KINDS[2:]},
         "gpus": {gpu: described(plan.on_gpu(gpu)) for gpu in plan.designer.prices},
         "changes": {name: asdict(trial) for name, trial in plan.changes.items()},
+        "runner_up": described(plan.runner_up),
+        "headroom": plan.headroom,
+        "max_rate_scale": plan.margin and plan.margin.max_rate_scale,
+        "breaks_at_rate_scale": plan.margin and plan.margin.breaks_at,
+        "worker_loss": plan.margin and {role: asdict(loss) for role, loss in plan.margin.losses.items()},
         "looser": [
-            {
-                f"{it.target}_ms": it.seconds * 1000,
-                "saves": _saving(plan, it.cheapest),
-                "cheapest": described(it.cheapest),
-            }
-            for it in plan.looser
+            {f"{it.change.name}_ms": it.change.target_s * 1000} | outcome_of(it)
+            for it in plan.what_ifs
+            if it.change.target_s
+        ],
+        "what_ifs": [
+            {"name": it.change.name, "keys": it.change.keys, "assumption": it.change.assumption, "trials": it.trials}
+            | outcome_of(it)
+            for it in plan.what_ifs
         ],
         "shared_cache": [asdict(trial) | {"size_bytes": size} for size, trial in plan.by_cache_size.items()],
         "ruled_out": [it.layout._asdict() | {"roles": it.roles, "reason": it.reason} for it in plan.ruled_out],
@@ -78,8 +90,49 @@ def plan_verdict(plan: Plan) -> str:
     if not (plan.winner and (best := plan.winner.best)):
         return "Nothing holds within the spec's bounds and budget. Raise them, or relax the targets."
     cost = cost_in_words(asdict(best.cost)) if best.cost else f"{best.gpu_hours:.3g} GPU-hours"
-    name = name_of(plan.winner)
-    return f"{name[0].upper()}{name[1:]} is the cheapest that holds, at {cost}."
+    headroom = f" with {percent(plan.headroom)} more traffic" if plan.headroom else ""
+    return f"{_capitalized(name_of(plan.winner))} is the cheapest that holds{headroom}, at {cost}."
+
+
+def summary(plan: Plan) -> Iterator[tuple[str, str]]:
+    """What a buyer needs to know, by its heading."""
+    if not (plan.winner and (best := plan.winner.best) and (margin := plan.margin)):
+        return
+    gpus = " and ".join(
+        f"{count} {gpu} GPU{'s' * (count > 1)}".replace("  ", " ") for gpu, count in best.peak_gpus.items()
+    )
+    if plan.winner.is_autoscaled:
+        yield "What to buy", f"Room for {gpus}, which is the peak. The autoscaler gives back what it does not need."
+    else:
+        yield "What to buy", f"{gpus}, as {describe_sizes(best)} workers."
+    if cost := best.cost:
+        tokens = f"{money(cost.per_million_tokens)} for a million tokens of prompts and answers"
+        paid = ", if you pay only for the GPUs in use" if plan.winner.is_autoscaled else ""
+        yield "Cost", f"{money(cost.per_month)} a month{paid}, and {tokens}."
+    limit = f"It breaks at {margin.breaks_at:g} times." if margin.breaks_at else "No more was tried."
+    yield "Margin", f"It holds up to {margin.max_rate_scale:g} times this traffic. {limit}"
+    for role, loss in margin.losses.items():
+        replaced = f"in the {margin.startup_s:.0f} s until it is replaced"
+        meanwhile = f"{percent(loss.attainment_meanwhile)} of requests attain {replaced}"
+        whole = f"The whole trace {'still holds' if loss.holds else 'then fails'}, at {percent(loss.attainment)}."
+        yield f"One {role} worker lost", f"At the busiest time, {meanwhile}. {whole}"
+    if (second := plan.runner_up) and (trial := second.best):
+        yield "Runner-up", f"{_capitalized(_with_sizes(second))}, at {_cost_with_unit(trial)}: {_beside(trial, best)}."
+
+
+def _with_sizes(candidate: Candidate) -> str:
+    sizes = "" if candidate.is_autoscaled or not candidate.best else f" ({describe_sizes(candidate.best)})"
+    return name_of(candidate) + sizes
+
+
+def _capitalized(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _beside(trial: Trial, winner: Trial) -> str:
+    if trial.objective > SAME_COST * winner.objective:
+        return f"it costs {trial.objective / winner.objective - 1:.0%} more"
+    return f"it costs the same, and is no safer, at {percent(trial.safety)} against {percent(winner.safety)}"
 
 
 def in_words(kind: str) -> str:
@@ -108,7 +161,7 @@ def plan_table(plan: Plan) -> list[tuple[str, ...]]:
         if not (candidate and trial):
             table.append((in_words(name), "none holds", *"----"))
             continue
-        attains = _attainment_text(trial)
+        attains = attainment_text(trial)
         figures = attains, milliseconds(trial.ttft_p99_ms), f"{trial.cached_share:.0%}", _cost_text(trial)
         table.append((in_words(name), _workers(candidate, trial), *figures))
     return table
@@ -118,26 +171,39 @@ def cache_table(plan: Plan) -> list[tuple[str, ...]]:
     """Its header and its rows, or nothing. The store's own cost is not in it."""
     unit = "GPUs an hour" if plan.designer.prices or plan.designer.base.prices else "GPU-h"
     rows: list[tuple[str, ...]] = [
-        (format_size(size) if size else "none", f"{trial.cached_share:.0%}", _attainment_text(trial), _cost_text(trial))
+        (format_size(size) if size else "none", f"{trial.cached_share:.0%}", attainment_text(trial), _cost_text(trial))
         for size, trial in plan.by_cache_size.items()
     ]
     return [("shared cache, with autoscaled pools", "cached", "attains", unit), *rows] if rows else []
 
 
-def _attainment_text(trial: Trial) -> str:
-    return percent(trial.attainment) + ("" if trial.holds else ", fails")
+def attainment_text(trial: Trial) -> str:
+    if trial.holds:
+        return percent(trial.attainment)
+    return percent(trial.attainment) + (", fails" if trial.attainment_with_headroom is None else ", no headroom")
 
 
-def savings(plan: Plan) -> Iterator[str]:
-    for it in plan.looser:
-        target = f"{'A TTFT' if it.target == 'ttft' else 'An ITL'} target of {milliseconds(it.seconds * 1000)}"
-        if not (it.cheapest and (trial := it.cheapest.best)):
-            yield f"{target} would {'save nothing' if plan.winner else 'not hold either'}."
-            continue
-        saves = "hold" if (share := _saving(plan, it.cheapest)) is None else f"save {share:.0%}"
-        sizes = "" if it.cheapest.is_autoscaled else f" ({describe_sizes(trial)})"
-        unit = "an hour" if trial.cost else "GPU-hours"
-        yield f"{target} would {saves}: {name_of(it.cheapest)}{sizes}, at {_cost_text(trial)} {unit}."
+class Advice(NamedTuple):
+    text: str
+    lines: str | None  # for the model's section of the spec
+
+
+def advice_on(plan: Plan, what_if: WhatIf) -> Advice:
+    change, found = what_if.change, what_if.cheapest
+    if not (found and (trial := found.best)):
+        if not what_if.trials:
+            return Advice(f"{change.title}: no layout with it could be replayed that might cost less.", None)
+        outcome = f"cost {LEAST_SAVING:.0%} less" if plan.winner else "held"
+        return Advice(f"{change.title}: no layout that was replayed with it {outcome} ({what_if.trials} tried).", None)
+    saves = "hold" if (share := _saving(plan, found)) is None else f"save {share:.0%}"
+    text = f"{change.title} would {saves}: {_with_sizes(found)}, at {_cost_with_unit(trial)}."
+    lines = _as_lines(change.keys | {"pools": _sizes_and_hardware(what_if.designer, found)})
+    return Advice(f"{text} This assumes that {change.assumption}.", lines)
+
+
+def advice(plan: Plan) -> list[Advice]:
+    """The largest saving first."""
+    return [advice_on(plan, it) for it in sorted(plan.what_ifs, key=lambda it: objective_of(it.cheapest))]
 
 
 def ruled_out(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -159,19 +225,29 @@ def lines_to_paste(plan: Plan) -> str | None:
     fixed = [it for kind in KINDS[:2] if (it := plan.of_kind(kind)) and it.best]
     if not fixed:
         return None
-    pools = pools_of(plan, plan.winner if plan.winner in fixed and plan.winner else fixed[0])
-    flow = {role: {key: pool[key] for key in _SIZE_AND_HARDWARE if key in pool} for role, pool in pools.items()}
-    return yaml.safe_dump({"pools": flow}, default_flow_style=None, sort_keys=False, width=200).strip()
+    chosen = plan.winner if plan.winner in fixed and plan.winner else fixed[0]
+    return _as_lines({"pools": _sizes_and_hardware(plan.designer, chosen)})
+
+
+def _sizes_and_hardware(designer: Designer, candidate: Candidate) -> Data:
+    pools = pools_of(designer, candidate)
+    return {role: {key: pool[key] for key in _SIZE_AND_HARDWARE if key in pool} for role, pool in pools.items()}
+
+
+def _as_lines(keys: Data) -> str:
+    return yaml.safe_dump(keys, default_flow_style=None, sort_keys=False, width=200).strip()
 
 
 def _why_it_lost(candidate: Candidate, winner: Trial | None) -> str:
     if candidate.obstacle:
         return candidate.obstacle
     if (best := candidate.best) and winner:
-        return f"it holds, and costs {best.objective / winner.objective - 1:.0%} more"
+        return f"it holds, but {_beside(best, winner)}"
     if candidate.trials:
         trial = max(candidate.trials, key=lambda trial: trial.attainment)
         figures = f"{percent(trial.attainment)} attain, and p99 TTFT is {milliseconds(trial.ttft_p99_ms)}"
+        if trial.attainment_with_headroom is not None:
+            figures = f"{percent(trial.attainment)} attain, but only {percent(trial.safety)} with the headroom"
         if candidate.is_autoscaled:
             return f"it does not hold: {figures}"
         return f"no size that was tried holds within the bounds; at best, with {describe_sizes(trial)}, {figures}"
@@ -203,3 +279,7 @@ def _hardware(candidate: Candidate) -> str:
 
 def _cost_text(trial: Trial) -> str:
     return money(trial.objective) if trial.cost else f"{trial.gpu_hours:.3g}"
+
+
+def _cost_with_unit(trial: Trial) -> str:
+    return f"{_cost_text(trial)} {'an hour' if trial.cost else 'GPU-hours'}"

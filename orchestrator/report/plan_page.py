@@ -1,6 +1,7 @@
 """A plan, as a page."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,15 @@ from orchestrator.report import plan as words
 from orchestrator.report.charts import BLUE, GREEN, GREY, ORANGE, RED, as_svg, finish
 from orchestrator.report.page import write_page
 from orchestrator.report.plan import in_words
+from orchestrator.report.words import milliseconds, money, percent
+from orchestrator.scaling.goal import TAIL_FACTOR
+from orchestrator.traffic.request import HOURS_PER_MONTH
+
+# As docs/benchmarks.md has it.
+_DISTANCE_FROM_A_REAL_RUN = "TO MEASURE"
 
 
-def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, notes: list[str]) -> Path:
+def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, notes: list[str], load: str) -> Path:
     figure = Figure(figsize=(11, 4.8), layout="constrained")
     frontier, cells = figure.subplots(1, 2, width_ratios=[3, 2])
     _draw_frontier(frontier, plan)
@@ -29,13 +36,29 @@ def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, note
         holds=plan.winner,
         verdict=words.plan_verdict(plan),
         tables=[table for table in (words.plan_table(plan), words.cache_table(plan)) if table],
-        savings=list(words.savings(plan)),
-        notes=notes,
+        summary=list(words.summary(plan)),
+        advice=words.advice(plan),
+        assumptions=list(_assumptions(plan, load, notes)),
         chart=as_svg(figure, {}),
         spec=spec and re.sub(r"(://[^:@/\s]*):[^@\s]+@", r"\1:***@", spec),  # the page is for handing on
         paste=words.lines_to_paste(plan),
         losers=[*words.ruled_out(plan), *words.losers(plan)],
     )
+
+
+def _assumptions(plan: Plan, load: str, notes: list[str]) -> Iterator[str]:
+    targets = plan.designer.base.targets
+    yield "Every figure is simulated, in Dynamo's simulator. No plan has been compared with a run on GPUs."
+    yield _DISTANCE_FROM_A_REAL_RUN
+    yield f"The traffic is {load}. A month is {HOURS_PER_MONTH} hours of the same."
+    latencies = f"a first token within {milliseconds(targets.ttft_s * 1000)}, and {milliseconds(targets.itl_s * 1000)}"
+    tail = f"1% may wait over {TAIL_FACTOR} times as long for that first token"
+    yield f"To hold, {percent(targets.attainment)} of requests must get {latencies} for each further one. Only {tail}."
+    if prices := plan.designer.prices:
+        listed = ", ".join(f"{money(price)} for {gpu}" for gpu, price in prices.items())
+        yield f"An hour of one GPU costs {listed}. Step times are NVIDIA's measurements of those GPUs."
+    yield "Only GPUs are counted, and not the hosts, the network or the storage."
+    yield from (f"{note[0].upper()}{note[1:]}." for note in notes)
 
 
 def _draw_frontier(axes: Axes, plan: Plan) -> None:

@@ -187,9 +187,7 @@ def _local_prefill(model: Model) -> Iterator[Finding]:
 
 def _speculation(model: Model, shape: ModelShape | None) -> Iterator[Finding]:
     drafting, rates = drafting_of(model), model.simulated.accept_rates
-    if rates and not drafting:
-        yield warning("without `speculation` this does nothing", "simulated", "acceptRates")
-    elif rates and drafting and len(rates) != min(drafting.tokens, MAX_DRAFT_TOKENS):
+    if rates and drafting and len(rates) != min(drafting.tokens, MAX_DRAFT_TOKENS):
         yield error(f"give one rate for each of the {drafting.tokens} drafted tokens", "simulated", "acceptRates")
     if not model.speculation:
         return

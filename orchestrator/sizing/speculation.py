@@ -15,8 +15,11 @@ def accept_rates(model: Model) -> list[float]:
     """Of each drafted token, if all before it were accepted. Empty without speculation."""
     if not (drafting := drafting_of(model)):
         return []
-    assumed = _NGRAM_RATES if "ngram" in drafting.method else _MODEL_RATES
-    return list(model.simulated.accept_rates or assumed)[: min(drafting.tokens, MAX_DRAFT_TOKENS)]
+    return (model.simulated.accept_rates or assumed_rates(drafting.method))[: min(drafting.tokens, MAX_DRAFT_TOKENS)]
+
+
+def assumed_rates(method: str) -> list[float]:
+    return list(_NGRAM_RATES if "ngram" in method else _MODEL_RATES)
 
 
 def tokens_per_step(rates: Sequence[float]) -> float:
