@@ -24,7 +24,7 @@ PRICES, HEADROOM, DURATION_S = {"l40s": 1.10, "h100": 3.20}, 0.1, 420
 
 def cases():
     rng = random.Random(0)
-    yield "long prompts", "Qwen/Qwen3-32B", "3s", read_trace(Path("examples/trace.csv")).requests
+    yield "long prompts", "Qwen/Qwen3-32B", "3s", read_trace(Path("examples/trace.csv"), rate_scale=2).requests
     yield "conversations", "Qwen/Qwen3-8B", "2s", chat(3, rng)
     long_answers = skewed_requests(arrivals(lambda _: 4, DURATION_S, rng), rng, (900, 1000), (500, 600))
     yield "long answers", "Qwen/Qwen3-8B", "1s", list(long_answers)

@@ -103,3 +103,6 @@ class Serving:
     # URLs that lead to its ready frontends of each kind even while no controller runs, where the backend has such.
     frontend_service: str | None = None
     batch_service: str | None = None
+    waits_for: dict[Role, str] = field(
+        default_factory=dict
+    )  # what keeps a pool's workers from starting, if it is known

@@ -120,7 +120,7 @@ class Controller:
             tenants.measure_rooms(observation, shares)
             observation = tenants.with_outcomes(tenants.with_waiting(observation, shares))
         self.observed, self.observation = observed, observation
-        self.advice = self._policy.decide(observation)
+        self.advice = _with_causes(self._policy.decide(observation), observed.fleet)
         self.decision = self.overrides.enforce(self.advice, self.workers(), is_advisory=observed.spec.advisory)
         if not observed.may_shrink:
             self.decision = _without_shrinking(self.decision, self.workers())
@@ -231,3 +231,12 @@ def _without_shrinking(decision: Decision, workers: Mapping[PoolKey, WorkerCount
         else pool
         for key, pool in decision.items()
     }
+
+
+def _with_causes(decision: Decision, fleet: Mapping[str, Serving]) -> Decision:
+    """The policy knows only that workers are pending. The backend may know what they wait for."""
+    told = dict(decision)
+    for key, pool in decision.items():
+        if pool.reason is Reason.NO_ROOM and (cause := fleet[key.model].waits_for.get(key.role)):
+            told[key] = replace(pool, detail=f"{fleet[key.model].pools[key.role].pending} pending: {cause}")
+    return told

@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Self
 
 from cache import lmcache
+from orchestrator.pools import Role
 from orchestrator.shared.worker_api import WORKER_PACKAGE
 from orchestrator.spec.choices import RouterMode
 from orchestrator.spec.gateway import Gateway
@@ -50,6 +51,7 @@ class Site:
     records: str | None = None  # where the controller takes them: HOST:PORT, or a socket's path
     sockets: str = "@"  # how the names of Unix sockets begin. With `@`, all of the network namespace can open them
     settings: str | None = None  # the file with the settings that may change while a process runs
+    group_file: str | None = None  # tells a pod its place in a worker that spans nodes. Without it, none does
     shards: Sequence[str] = ()  # the URLs of the Valkey servers that the backend runs for its shared cache
 
     @property
@@ -63,6 +65,9 @@ class Site:
     @property
     def router(self) -> RouterSettings:
         return replace(router_settings(self.model), priorities=self.gateway.priorities)
+
+    def spans_nodes(self, role: Role) -> bool:
+        return bool(self.group_file) and self.model.pools.by_role()[role].nodes > 1
 
     def options(self) -> list[str]:
         """Of the entry point, for every process."""

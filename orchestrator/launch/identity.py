@@ -80,6 +80,9 @@ def revision_identity(spec: Spec, name: str, placement: Values) -> RevisionIdent
     values = values_of(model, REVISION_KEYS + (MOCK_REVISION_KEYS if model.engine.kind is EngineKind.MOCK else ()))
     for role, pool in model.pools.by_role().items():
         values |= values_of(pool, POOL_REVISION_KEYS, f"pools.{role}.")
+        values |= {
+            f"pools.{role}.{key}": size for key in ("nodes", "pipeline_parallel") if (size := getattr(pool, key)) > 1
+        }
     if model.role_change:
         values["role_change"] = True
     if model.shared_cache:  # workers spread their keys over the shards

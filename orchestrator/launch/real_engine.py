@@ -33,8 +33,8 @@ _CPU_ENVIRONMENT = {
 def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
     engine, pool = site.model.engine, site.model.pools.by_role()[role]
     on_gpu = engine.kind is EngineKind.GPU
-    tensor_parallel = pool.tensor_parallel if on_gpu else 1
-    devices = tensor_parallel * pool.data_parallel
+    tensor_parallel = pool.tensor_parallel if on_gpu or site.spans_nodes(role) else 1
+    devices = tensor_parallel * pool.data_parallel * pool.pipeline_parallel
     ports = ports.for_ranks(site.model.pools.max_ranks)
     prefills_locally = role is Role.DECODE and site.model.router.local_prefill is not LocalPrefill.NEVER
     may_decode = role.decodes or site.model.role_change
@@ -48,6 +48,7 @@ def vllm_arguments(site: Site, role: Role, ports: WorkerPorts) -> list[str]:
         "kv-cache-memory-bytes": engine.kv_cache_size and engine.kv_cache_size // devices,  # vLLM counts per GPU
         "attention-backend": common_backend(site.model) if on_gpu and role is not Role.ENCODE else None,
         "tensor-parallel-size": tensor_parallel,
+        "pipeline-parallel-size": pool.pipeline_parallel if pool.pipeline_parallel > 1 else None,
         "data-parallel-size": pool.data_parallel if pool.data_parallel > 1 else None,
         "custom-jinja-template": site.model.chat_template,
         "dyn-tool-call-parser": site.model.tool_call_parser if may_decode else None,

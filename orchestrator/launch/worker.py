@@ -63,6 +63,10 @@ def worker_command(
     role = site.model.launched_as(role)
     engine, pool = site.model.engine, site.model.pools.by_role()[role]
     options = [*site.options(), *[f"--role-file={role_file}"] * site.model.role_change]
+    if site.spans_nodes(role):
+        options.append(
+            f"--group={json.dumps({'file': site.group_file, 'nodes': pool.nodes, 'ranks': pool.data_parallel})}"
+        )
     if not site.model_path.startswith("/"):
         options.append(f"--fetch={site.model_path}")
     arguments = [f"--disaggregation-mode={'agg' if role is Role.AGGREGATED else role}"]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,7 +26,7 @@ _BATCHED_TOKENS, _MAX_REQUESTS, _USABLE_KV = 1280, 256, 0.9
 _CACHE_HITS = 0.6  # of the tokens that a cache without a limit would have
 # Fits to replays: the workers beyond the load, for each root of it, and for aggregated ones a share of it.
 _FIXED_SLACK, _SCALED_SLACK, _INTERFERENCE = 0.35, 0.65, 1.1
-_TENSOR_PARALLELISMS = (1, 2, 4, 8)
+_TENSOR_PARALLELISMS = (1, 2, 4, 8, 16, 32)
 
 
 @dataclass(frozen=True)
@@ -182,8 +183,15 @@ def worker_costs(subject: Subject, hours: float) -> dict[Role, float]:
 
 
 def _layouts(designer: Designer) -> Iterator[Layout]:
+    """Tensor parallelism across nodes is slow, so it is tried only until the model fits."""
     for gpu in designer.prices:
-        yield from (Layout(gpu, ways) for ways in _TENSOR_PARALLELISMS if ways <= GPUS[gpu].per_node)
+        fits = False
+        for layout in (Layout(gpu, ways) for ways in _TENSOR_PARALLELISMS):
+            if fits and layout.tensor_parallel > GPUS[gpu].per_node:
+                break
+            yield layout
+            with suppress(InputError):
+                fits = fits or bool(designer.subject(Design(DISAGGREGATED, (layout, layout))))
 
 
 def _fixed_and_autoscaled(designer: Designer, design: Design, needs: Mapping[Role, Need]) -> list[Candidate]:
@@ -192,7 +200,8 @@ def _fixed_and_autoscaled(designer: Designer, design: Design, needs: Mapping[Rol
     first = {}
     for (role, need), layout in zip(needs.items(), design.layouts, strict=True):
         pool = pools[role]
-        price, least = designer.prices[layout.gpu] * layout.tensor_parallel * pool.data_parallel, max(pool.min, 1)
+        gpus = layout.tensor_parallel * pool.data_parallel * pool.pipeline_parallel
+        price, least = designer.prices[layout.gpu] * gpus, max(pool.min, 1)
         sizes = np.clip(np.ceil(need.scaled), least, pool.max)
         # Half way to the next whole worker, since the need is rough.
         fixed += price * max((need.fixed + math.ceil(need.fixed)) / 2, least)

@@ -130,7 +130,10 @@ def _change_hardware(model: Data, pool: Data, layout: Layout) -> None:
     if pool.get("gpu") != layout.gpu:
         for label in NODE_LABELS:
             ((pool.get("pod") or {}).get("nodeSelector") or {}).pop(label, None)
-    pool |= {"gpu": layout.gpu, "gpus": layout.tensor_parallel * int(pool.get("dataParallel") or 1)}
+    gpus = layout.tensor_parallel * int(pool.get("dataParallel") or 1) * int(pool.get("pipelineParallel") or 1)
+    pool |= {"gpu": layout.gpu, "gpus": gpus, "nodes": math.ceil(gpus / find_gpu(layout.gpu).per_node)}
+    if pool["nodes"] == 1:
+        del pool["nodes"]
     _forget_timings(model)
 
 

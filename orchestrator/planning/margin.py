@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from orchestrator.scaling.goal import Bounds, Goal
 from orchestrator.scaling.observation import ModelObservation
 from orchestrator.simulator.replay import Autoscaler, Replay, replays_of
 from orchestrator.traffic.rates import MAX_REQUESTS, at_rate
-from orchestrator.traffic.request import Request, attainment, holds
+from orchestrator.traffic.request import Outcome, Request, attainment, holds
 
 _STEP, _MAX_SCALE, _FIRST_GUESS = 1.05, 4, 4
 
@@ -28,6 +28,7 @@ class WorkerLoss:
     attainment_meanwhile: float
     attainment: float  # of the whole trace, as is the next
     holds: bool
+    was_the_only_one: bool
 
 
 @dataclass(frozen=True)
@@ -70,20 +71,24 @@ def margin_of(search: Search, winner: Candidate, requests: Sequence[Request], he
 
 def run_with_a_loss(replay: Replay, goal: Goal, is_autoscaled: bool, role: Role, from_s: float) -> WorkerLoss:
     (targets,), first_sizes = goal.targets.values(), replay.cluster.sizes
-    autoscaler, lost_s = Autoscaler(goal, first_sizes), math.inf
+    autoscaler, lost_s, was_the_only_one = Autoscaler(goal, first_sizes), math.inf, False
 
     def controller(time_s: float, seen: ModelObservation) -> Mapping[Role, int]:
-        nonlocal lost_s
+        nonlocal lost_s, was_the_only_one
         sizes, workers = autoscaler(time_s, seen) if is_autoscaled else first_sizes, seen.pools[role].workers
         if lost_s < math.inf or time_s < from_s or workers.starting or not workers.ready:
             return sizes  # a pool that shrinks would lose a starting worker first
-        lost_s = time_s
-        return {one: pool.workers.desired for one, pool in seen.pools.items()} | {role: workers.ready - 1}
+        lost_s, was_the_only_one = time_s, workers.ready == 1
+        return sizes if was_the_only_one else {**sizes, role: workers.ready - 1}
+
+    def is_meanwhile(outcome: Outcome) -> bool:
+        return lost_s <= outcome.due_s < lost_s + replay.cluster.startup_s
 
     outcomes = replay.run(controller).outcomes
-    meanwhile = [outcome for outcome in outcomes if lost_s <= outcome.due_s < lost_s + replay.cluster.startup_s]
-    in_all = attainment(outcomes, targets) or 0
-    return WorkerLoss(attainment(meanwhile, targets) or 0 if meanwhile else in_all, in_all, holds(outcomes, targets))
+    if was_the_only_one:  # the simulator cannot empty a pool under load, and there is nothing to simulate
+        outcomes = [replace(one, error="no worker") if is_meanwhile(one) else one for one in outcomes]
+    meanwhile = attainment(list(filter(is_meanwhile, outcomes)) or outcomes, targets)
+    return WorkerLoss(meanwhile or 0, attainment(outcomes, targets) or 0, holds(outcomes, targets), was_the_only_one)
 
 
 def _busiest_s(requests: Sequence[Request], role: Role, replay: Replay) -> float:

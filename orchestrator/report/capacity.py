@@ -26,6 +26,7 @@ def capacity(checked: CheckedSpec) -> dict[str, Any]:
                 "min": pool.min,
                 "max": pool.max,
                 "gpus": pool.gpus,
+                "nodes": pool.nodes,
                 **_on_gpus(model, role, pool, shape),
                 "memory_bytes": worker_memory(model, role, shape),
                 "shared_memory_bytes": model.shared_memory_of(pool),

@@ -17,7 +17,17 @@ from orchestrator.report.words import cost_in_words, milliseconds, money, percen
 from orchestrator.spec.units import format_size
 
 _FIGURES = ("requests", "failed", "attainment", "ttft_p99_ms", "gpu_hours")
-_SIZE_AND_HARDWARE = ("min", "max", "initial", "gpu", "gpus", "dataParallel", "expertParallel")
+_SIZE_AND_HARDWARE = (
+    "min",
+    "max",
+    "initial",
+    "gpu",
+    "gpus",
+    "nodes",
+    "dataParallel",
+    "pipelineParallel",
+    "expertParallel",
+)
 
 
 def shown_trial(candidate: Candidate | None) -> Trial | None:
@@ -113,9 +123,11 @@ def summary(plan: Plan) -> Iterator[tuple[str, str]]:
     yield "Margin", f"It holds up to {margin.max_rate_scale:g} times this traffic. {limit}"
     for role, loss in margin.losses.items():
         replaced = f"in the {margin.startup_s:.0f} s until it is replaced"
-        meanwhile = f"{percent(loss.attainment_meanwhile)} of requests attain {replaced}"
+        when = f"At the busiest time, {percent(loss.attainment_meanwhile)} of requests meet the targets {replaced}."
+        if loss.was_the_only_one:
+            when = f"It is the only one, so nothing is served {replaced}."
         whole = f"The whole trace {'still holds' if loss.holds else 'then fails'}, at {percent(loss.attainment)}."
-        yield f"One {role} worker lost", f"At the busiest time, {meanwhile}. {whole}"
+        yield f"One {role} worker lost", f"{when} {whole}"
     if (second := plan.runner_up) and (trial := second.best):
         yield "Runner-up", f"{_capitalized(_with_sizes(second))}, at {_cost_with_unit(trial)}: {_beside(trial, best)}."
 

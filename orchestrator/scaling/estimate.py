@@ -250,7 +250,8 @@ def _decode_demand(known: Estimates, tick: Tick, traffic: Traffic, local_prefill
         load += tuning.held_kv_share * unexplained / pool.ranks
 
     alone_s = full.alone_s * steps_per_token
-    too_slow = f"a lone request takes {alone_s * 1000:.0f} ms per token" if alone_s >= targets.itl_s else None
+    is_too_slow = alone_s >= targets.itl_s and (known.itl_stretch.weight > 0 or not tick.speculates)
+    too_slow = f"a lone request takes {alone_s * 1000:.0f} ms per token" if is_too_slow else None
     return Demand(
         load=load,
         worker_s=worker_s,

@@ -17,6 +17,7 @@ from orchestrator.scaling.state import ModelState
 
 _READING_SHARE = 0.25  # that a pool at work shows at least. It is low, as a worker reports a step only when that ends
 _LEAST_TRUST = 0.3
+_IDLE_UTILIZATION = 0.55
 
 
 def with_role_changes(
@@ -36,16 +37,20 @@ def with_role_changes(
             continue
         least = max(tick.bounds[giver].least, floors[giver], 1)
         # It keeps the size that it would shrink to, so that it does not want the worker back at the next forecast.
-        shrinks_to = round(advice.window[-1][1] + advice.recurring_excess)
+        shrinks_to = round(max(size for _, size in advice.window) + advice.recurring_excess)
         keeps = keeps_ready = max(least, decided[giver].needed, shrinks_to, staffed_for(demands[giver].in_use))
-        # But a reserve is of more use where requests miss now, until the workers that start there are ready.
-        is_full = demands[taker].in_use > tick.tuning.usable_kv_share * workers[taker].ready
-        if (is_suffering[taker] or is_full) and not demands[taker].out_of_reach:
-            keeps_ready = max(least, staffed_for(_in_use(giver, state, demands[giver])))
 
-        # A worker that comes within seconds can answer what a pool holds now, before any forecast has seen it.
-        at_hand = demands[taker].in_use + demands[taker].waiting * demands[taker].request_share * taker.decodes
-        needs_ready = max(decided[taker].needed, math.ceil(at_hand / tick.tuning.usable_kv_share))
+        # A worker that comes within seconds can answer what decode holds now, before any forecast has seen it.
+        at_hand, needs_ready, is_urgent = demands[taker].in_use, decided[taker].needed, is_suffering[taker]
+        if taker.decodes:
+            at_hand += demands[taker].waiting * demands[taker].request_share
+            needs_ready = max(needs_ready, math.ceil(at_hand / tick.tuning.usable_kv_share))
+            is_urgent |= at_hand > tick.tuning.usable_kv_share * workers[taker].ready
+        # Then the other pool gives up its reserve too, but only if it is so idle that it will not ask for it back.
+        if is_urgent and not demands[taker].out_of_reach:
+            in_use = _in_use(giver, state, demands[giver])
+            keeps_ready = min(max(least, staffed_for(in_use), math.ceil(in_use / _IDLE_UTILIZATION)), keeps)
+
         ready = min(workers[giver].ready - keeps_ready, needs_ready - workers[taker].ready)
         # A pool gives up its starting workers before any ready one. It gets them back at the next tick.
         with_the_starting = ready + workers[giver].desired - workers[giver].ready if ready > 0 else 0

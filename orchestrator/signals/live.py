@@ -67,5 +67,7 @@ class LiveSignals:
             else:
                 for namespace in serving.namespaces:
                     pool = self._workers[role.endpoint(namespace)].added_to(pool)
+                if (stated := model.pools.by_role()[role]).nodes > 1:  # each node tells only of its own ranks
+                    pool = replace(pool, ranks=stated.data_parallel)
             pools[role] = self._hybrids[name].corrected(role, as_paid_for(pool, role, model.engine.kind))
         return ModelObservation(pools, traffic)

@@ -59,9 +59,13 @@ class Footprint:
     @property
     def weight_bytes_per_gpu(self) -> int:
         plain_bits = 8 * value_bytes(self.model)
-        return round(
-            sum(one.parameters * (one.bits or plain_bits) * self._share(one) for one in self.shape.weights) / 8
-        )
+        bits = sum(one.parameters * (one.bits or plain_bits) * self._share(one) for one in self.shape.weights)
+        return round(bits * self._largest_stage_share / 8)
+
+    @property
+    def _largest_stage_share(self) -> float:
+        """Of the layers. That stage's GPUs fill first, and every stage holds as many tokens as they do."""
+        return math.ceil(self.shape.layers / self.pool.pipeline_parallel) / self.shape.layers
 
     def _share(self, weight: Weight) -> float:
         if weight.use is not Use.EXPERTS:
@@ -76,7 +80,7 @@ class Footprint:
         share = 1 if self.model.engine.kv_cache_size else self._setting("--gpu-memory-utilization", _MEMORY_SHARE)
         weights = max(self.weight_bytes_per_gpu - self._setting("--cpu-offload-gb", 0) * GIB, 0)
         per_gpu = gpu_of(self.model, self.pool).memory_bytes * share - weights - _WORKING_BYTES
-        return int(per_gpu) * self.tensor_parallel
+        return int(per_gpu / self._largest_stage_share) * self.tensor_parallel
 
     @property
     def kv_bytes_per_token(self) -> int:

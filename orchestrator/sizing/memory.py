@@ -101,15 +101,15 @@ def engine_tier(model: Model, pool: Pool, shape: ModelShape | None, request_toke
 
 
 def memory_parts(model: Model, role: Role, shape: ModelShape | None = None) -> dict[str, int]:
-    """What one worker needs of the host's memory. `/dev/shm` is charged to it like any other page."""
+    """What one worker needs of each of its hosts' memory. `/dev/shm` is charged to it like any other page."""
     pool = model.pools.by_role()[role]
     if model.engine.kind is EngineKind.MOCK:
         return {"the engine": 128 * MIB}
     if model.engine.kind is EngineKind.CPU:
         weights = Footprint(model, pool, shape).weight_bytes_per_gpu if shape else 0
-        engine = 1 * GIB + (2 * GIB + weights) * pool.data_parallel + (model.engine.kv_cache_size or 0)
+        engine = 1 * GIB + (2 * GIB + weights) * pool.ranks_per_node + (model.engine.kv_cache_size or 0)
     else:
-        engine = 4 * GIB * (pool.gpus + pool.data_parallel)  # one process per GPU, and each rank's scheduler
+        engine = 4 * GIB * (pool.gpus_per_node + pool.ranks_per_node)  # a process for each GPU and each scheduler
     parts = {"the engine": engine, "/dev/shm": model.shared_memory_of(pool)}
     if cache := model.cache_of(role):
         parts |= {"the RAM tier": cache.cpu, "LMCache's server": _CACHE_SERVER_BYTES}
@@ -124,5 +124,5 @@ def worker_memory(model: Model, role: Role, shape: ModelShape | None = None) -> 
 def compile_jobs(model: Model, role: Role) -> int:
     """How many kernels a GPU worker's memory lets it compile at once, while it starts."""
     pool, cache = model.pools.by_role()[role], model.cache_of(role)
-    taken = _STARTING_PROCESS_BYTES * pool.gpus + (cache.cpu + _CACHE_SERVER_BYTES if cache else 0)
+    taken = _STARTING_PROCESS_BYTES * pool.gpus_per_node + (cache.cpu + _CACHE_SERVER_BYTES if cache else 0)
     return max((worker_memory(model, role) - taken) // _COMPILER_BYTES, 1)

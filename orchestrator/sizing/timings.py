@@ -109,6 +109,8 @@ def _settings(model: Model, pool: Pool, shape: ModelShape) -> Settings:
     devices = pool.tensor_parallel * ranks
     settings: Settings = {"backend": _BACKEND, "tp_size": pool.tensor_parallel, "attention_dp_size": ranks}
     settings["moe_tp_size"], settings["moe_ep_size"] = (1, devices) if pool.expert_parallel else (devices, 1)
+    if pool.pipeline_parallel > 1:
+        settings["pp_size"] = pool.pipeline_parallel
     if model.engine.kv_cache_dtype != "auto":
         settings["kvcache_quant_mode"] = "fp8"
     if not shape.quantization and (value_of(model.engine.args, "--quantization") or "").startswith("fp8"):

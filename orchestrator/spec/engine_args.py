@@ -21,7 +21,7 @@ _OF_NO_SPEED = (
 )
 _ONE_HASH = "every process must hash prefixes alike, so trimtab pins it"
 _WIRING = "trimtab wires it for each worker"
-_PER_GPU = "a worker is one node, whose GPUs are laid out by its pool's `gpus` and `dataParallel`"
+_PER_GPU = "a worker's GPUs are laid out by its pool's `gpus`, `nodes`, `dataParallel` and `pipelineParallel`"
 _OWNED = {
     "--block-size": "the router, engines and LMCache share one block size; set engine.blockSize",
     "--max-model-len": "set engine.maxModelLen",
@@ -39,6 +39,7 @@ _OWNED = {
         ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp", "--data-parallel-size", "-dp"], _PER_GPU
     ),
     **dict.fromkeys(["--data-parallel-size-local", "-dpl", "--nnodes", "CUDA_VISIBLE_DEVICES"], _PER_GPU),
+    **dict.fromkeys(["--node-rank", "--master-addr", "--master-port", "--headless"], _PER_GPU),
     **dict.fromkeys(
         ["--decode-context-parallel-size", "-dcp", "--prefill-context-parallel-size", "-pcp"],
         "the engine's blocks would be larger than those of the router and the cache tiers",

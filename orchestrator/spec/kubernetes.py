@@ -116,6 +116,13 @@ class Monitoring(Section):
     """Labels by which your Prometheus selects the first two."""
 
 
+class Gang(Section):
+    scheduler: Literal["kueue", "volcano"]
+    """It must be installed in the cluster."""
+    queue: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$")] = "default"
+    """Kueue's LocalQueue, or Volcano's queue."""
+
+
 class Kubernetes(Section):
     controller: Controller = Field(default_factory=Controller)
     worker_image: str = f"trimtab-worker:{__version__}"
@@ -146,6 +153,14 @@ class Kubernetes(Section):
     """How long a worker may take to download and load its model."""
     upgrade_timeout: Annotated[Seconds, Field(gt=0)] | None = None
     """A revision that has not served by then is given up, under `up` too. Twice `startupTimeout` if absent."""
+    gang: Gang | None = None
+    """Has a gang scheduler place the pods of each worker that spans nodes, all or none."""
+    placement_timeout: Annotated[Seconds, Field(gt=0)] = 600.0
+    """A worker of which only some pods have found a node gives up its GPUs after this long, and tries again later."""
+    watch_nodes: bool = True
+    """Replace the pods of a node that is cordoned or has a spot notice, before they leave. It takes a ClusterRole."""
+    successor_timeout: Annotated[Seconds, Field(gt=0)] = 900.0
+    """How long a pod on a cordoned node waits for its successor. It then leaves all the same."""
     wait_for: Literal["accepted", "serving"] = "serving"
     """What Helm's `--wait`, Argo CD and Flux wait for: that the spec is served, or only that it is accepted."""
     network_policy: bool = True

@@ -375,7 +375,7 @@ class Model(Section):
         return [(shared.size or 0) // shared.own_shards for _ in range(shared.own_shards)] if shared else []
 
     def shared_memory_of(self, pool: Pool) -> int:
-        usual = {EngineKind.GPU: 2 * GIB * pool.gpus, EngineKind.CPU: 256 * MIB, EngineKind.MOCK: 0}
+        usual = {EngineKind.GPU: 2 * GIB * pool.gpus_per_node, EngineKind.CPU: 256 * MIB, EngineKind.MOCK: 0}
         return pool.shared_memory or usual[self.engine.kind]
 
 

@@ -13,7 +13,8 @@ from orchestrator.spec.kubernetes import Pod
 from orchestrator.spec.section import Count, Environment, Section, Text, Whole
 from orchestrator.spec.units import Bytes, PositiveSeconds
 
-MAX_WORKERS = 10_000
+MAX_WORKERS, MAX_NODES = 10_000, 64
+_LAYOUT = {"gpu", "gpus", "nodes", "data_parallel", "pipeline_parallel", "expert_parallel"}
 _MAX_DURATION_S = 31 * 86_400
 
 
@@ -28,15 +29,20 @@ class Pool(Section):
     """The GPU type, such as `l40s`, `h100` or `b200`, or its memory, such as `40Gi`. It sizes the model, picks
     the simulated timings and selects the nodes. If absent, `simulated.gpu`, or else 80 GB is assumed."""
     gpus: Count = 1
-    """GPUs per worker, all on one node. Tensor parallelism is `gpus` / `dataParallel`."""
+    """GPUs per worker, over all its nodes. Tensor parallelism is `gpus` / `dataParallel` / `pipelineParallel`."""
+    nodes: Annotated[Count, Field(le=MAX_NODES)] = 1
+    """Nodes that one worker spans, as a pod on each. Under `up`, all its GPUs are on this machine."""
+    pipeline_parallel: Count = 1
+    """Stages that the model's layers are cut into. For an aggregated pool on GPUs."""
     data_parallel: Count = 1
     """Ranks per worker. Each has its own requests, KV cache and copy of the weights, but they share the experts."""
     expert_parallel: bool = False
     """Give each GPU whole experts, instead of a slice of every expert."""
     memory: Bytes | None = None
-    """Host memory per worker. If absent, what the engine, the RAM tier and `sharedMemory` need."""
+    """Host memory per worker, on each of its nodes. If absent, what the engine, the RAM tier and `sharedMemory`
+    need."""
     shared_memory: Bytes | None = None
-    """Size of `/dev/shm` per worker. 2Gi per GPU if absent."""
+    """Size of `/dev/shm` per worker, on each of its nodes. 2Gi per GPU if absent."""
     args: list[Text] = Field(default_factory=list)
     """Extra vLLM arguments for this pool."""
     env: Environment = Field(default_factory=dict)
@@ -47,7 +53,7 @@ class Pool(Section):
     @property
     def layout(self) -> dict[str, Any]:
         """The keys that describe a worker's GPUs, where they are not the defaults."""
-        return self.model_dump(include={"gpu", "gpus", "data_parallel", "expert_parallel"}, exclude_defaults=True)
+        return self.model_dump(include=_LAYOUT, exclude_defaults=True)
 
     @property
     def initial_size(self) -> int:
@@ -55,7 +61,15 @@ class Pool(Section):
 
     @property
     def tensor_parallel(self) -> int:
-        return max(self.gpus // self.data_parallel, 1)
+        return max(self.gpus // self.data_parallel // self.pipeline_parallel, 1)
+
+    @property
+    def gpus_per_node(self) -> int:
+        return max(self.gpus // self.nodes, 1)
+
+    @property
+    def ranks_per_node(self) -> int:
+        return max(self.data_parallel // self.nodes, 1)
 
 
 class TimedPool(Pool):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
@@ -18,11 +19,14 @@ from . import adapters, dynamo_hooks
 from .cache_server import CacheEndpoint, cache_server
 from .disk_slot import DiskSlot
 from .gpu.checks import set_up_or_exit, uses_gpus
+from .group import Group, interface_with
 from .kv_identity import shared_kv_identity, stored_kv_identity
 from .lifecycle import Drain, Heartbeat, Settings
 from .pages import serve_pages
 from .records import forwarded_records
 from .shared_cache import tier
+
+_PROBED_PAGES = ("health", "live", "metrics")
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -42,6 +46,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--step-timeout", type=float, default=300)
     parser.add_argument("--hands-over-kv", action="store_true", help="stay until other workers have fetched their KV")
     parser.add_argument("--role-file", type=Path, help="serve the role that it names, whenever that changes")
+    parser.add_argument("--group", type=json.loads, help="be one member of a worker that spans nodes, as JSON")
     parser.add_argument("--cache-server", type=json.loads, help="arguments of `lmcache server`, as a JSON list")
     parser.add_argument("--cache-http-port", type=int)
     parser.add_argument("--cache-stats-port", type=int)
@@ -115,6 +120,20 @@ def _start_cache(options: argparse.Namespace, settings: Settings, stack: ExitSta
     endpoint.serve(os.environ["DYN_SYSTEM_HOST"], options.cache_stats_port)
 
 
+def _join_the_group(options: argparse.Namespace) -> Group:
+    """Returns only in a member that takes requests."""
+    address, is_real = os.environ["DYN_SYSTEM_HOST"], options.program == "vllm"
+    group = Group(**options.group if is_real else options.group | {"ranks": 1})  # one mocker plays all ranks
+    group.assemble(address)
+    if is_real:
+        sys.argv += group.vllm_arguments()
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface_with(address))
+    if not group.takes_requests:
+        serve_pages(address, int(os.environ["DYN_SYSTEM_PORT"]), {f"GET /{page}": bytes for page in _PROBED_PAGES})
+        group.serve_the_leader(dynamo_hooks.run_headless_vllm if is_real else None)
+    return group
+
+
 def _run_frontend(options: argparse.Namespace, settings: Settings) -> None:
     def metrics() -> bytes:
         url = http_url("127.0.0.1", dynamo_hooks.argument("http-port"))
@@ -143,14 +162,19 @@ def main() -> None:
         _run_frontend(options, settings)
         return
     url = http_url(os.environ["DYN_SYSTEM_HOST"], os.environ["DYN_SYSTEM_PORT"])
-    drain = Drain(url, lambda: settings.now().drain_s, options.hands_over_kv)
+    drain = Drain(url, lambda: settings.now().drain_s, options.hands_over_kv).wait
+    if options.program == "vllm":
+        _set_up_vision(options.vision)
+        _notice_lost_tools()
+    if options.adapters:
+        sys.argv[1:1] = adapters.prepare(options.adapters)
+    if options.group:
+        drain = partial(_join_the_group(options).drain, drain)
+    if options.adapters:
+        adapters.load_when_ready(url)
     if options.program == "mocker":
         dynamo_hooks.run_mocker(drain, options.role_file)
         return
-    _set_up_vision(options.vision)
-    _notice_lost_tools()
-    if options.adapters:
-        sys.argv[1:1] = adapters.prepare(options.adapters, url)
     with ExitStack() as stack:
         if options.cache_server:
             _start_cache(options, settings, stack)

@@ -19,19 +19,19 @@ _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what vLLM can be set to
 _POLL_S = 0.2
 awaited_loads: list[object] = []  # the only requests to load one that the worker obeys
+_folders: dict[str, Path] = {}
 _open = build_opener(ProxyHandler({})).open
 
 
-def prepare(sources: Mapping[str, str], worker_url: str) -> list[str]:
-    """Returns arguments for vLLM, and loads the adapters once it runs."""
-    folders = {name: fetch(source) for name, source in sources.items()}
+def prepare(sources: Mapping[str, str]) -> list[str]:
+    """Returns arguments for vLLM."""
+    _folders.update(folders := {name: fetch(source) for name, source in sources.items()})
     rank = max(json.loads((folder / _CONFIG).read_bytes())["r"] for folder in folders.values())
     digests = {
         name: hashlib.sha256((f / _CONFIG).read_bytes() + (f / _WEIGHTS).read_bytes()).hexdigest()
         for name, f in folders.items()
     }
     os.environ[DIGESTS] = json.dumps(digests)
-    threading.Thread(target=_load_when_ready, args=(folders, worker_url), daemon=True).start()
     return [
         "--enable-lora",
         f"--max-loras={len(folders)}",
@@ -39,7 +39,11 @@ def prepare(sources: Mapping[str, str], worker_url: str) -> list[str]:
     ]
 
 
-def _load_when_ready(folders: Mapping[str, Path], url: str) -> None:
+def load_when_ready(worker_url: str) -> None:
+    threading.Thread(target=_load, args=(_folders, worker_url), daemon=True).start()
+
+
+def _load(folders: Mapping[str, Path], url: str) -> None:
     while not _is_ready(url):
         time.sleep(_POLL_S)
     for name, folder in folders.items():

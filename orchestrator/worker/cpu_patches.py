@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nixl import _api
+from vllm.distributed.device_communicators import cpu_communicator
 from vllm.lora.ops.torch_ops import lora_ops
 from vllm.lora.punica_wrapper import punica_cpu
 
@@ -27,6 +28,8 @@ def _sparing_the_base_model(expand: Callable[..., None]) -> Callable[..., None]:
 
 
 _api.nixlBind.nixlAgent = _make_quiet_agent
+# Only a worker that spans nodes has several CPU ranks in a group. vLLM would have them talk through one /dev/shm.
+cpu_communicator.CpuCommunicator._all_group_ranks_share_shm_group_name = lambda _: False
 lora_ops.bgmv_expand = punica_cpu.bgmv_expand = _sparing_the_base_model(lora_ops.bgmv_expand)
 lora_ops.bgmv_expand_slice = punica_cpu.bgmv_expand_slice = _sparing_the_base_model(lora_ops.bgmv_expand_slice)
 

@@ -5,14 +5,15 @@ import asyncio
 import functools
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.addresses import http_url
 
-from .lifecycle import Drain, Heartbeat, first_tokens_sent
+from .lifecycle import Heartbeat, first_tokens_sent
 
+Drain = Callable[[], Awaitable[None]]
 _NEVER_S = 10.0**8  # Dynamo's limit on a drain, which has a limit of its own
 
 
@@ -54,7 +55,14 @@ def run_vllm(drain: Drain, heartbeat: Heartbeat, role_file: Path | None) -> None
     VllmColorFormatter._COLORS, VllmColorFormatter._DIM, VllmColorFormatter._RESET = {}, "", ""  # no setting does this
     VllmEngineMonitor._run_health_check = check_health
     graceful_shutdown._DEFAULT_DRAIN_TIMEOUT_SECS = _NEVER_S
-    program.install_signal_handlers = functools.partial(program.install_signal_handlers, drain_callback=drain.wait)
+    program.install_signal_handlers = functools.partial(program.install_signal_handlers, drain_callback=drain)
+    program.main()
+
+
+def run_headless_vllm() -> None:
+    """Only the processes that compute, for a leader on another node."""
+    from dynamo.vllm import main as program
+
     program.main()
 
 
@@ -81,7 +89,7 @@ def run_mocker(drain: Drain, role_file: Path | None) -> None:
         await asyncio.gather(
             *(
                 graceful_shutdown.graceful_shutdown_with_discovery(
-                    runtime, of_its_role or [runtime.endpoint(path)], drain_callback=drain.wait
+                    runtime, of_its_role or [runtime.endpoint(path)], drain_callback=drain
                 )
                 for runtime in runtimes
             )

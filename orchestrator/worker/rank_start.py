@@ -21,4 +21,5 @@ def install() -> None:
 
 
 def _registers_a_publisher(task: "asyncio.Task[Any]") -> bool:
-    return getattr(task.get_coro(), "__qualname__", "") == "DynamoStatLoggerPublisher._create_endpoint"
+    """Dynamo's own, or that of a worker with several roles."""
+    return str(getattr(task.get_coro(), "__qualname__", "")).endswith("._create_endpoint")

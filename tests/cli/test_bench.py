@@ -9,6 +9,10 @@ import subprocess
 import pytest
 from aiohttp import web
 
+from orchestrator.report.result import Run, client_warnings
+from orchestrator.scaling.goal import LatencyTargets
+from orchestrator.scaling.timeline import History
+from orchestrator.traffic.request import Outcome
 from orchestrator.traffic.workloads import WORKLOADS, Shape, requests_of
 from tests.support.deployment import TRIMTAB, trimtab
 from tests.support.fake_server import serving, stream
@@ -91,3 +95,14 @@ def test_a_workloads_prompts_share_what_it_says_they_share(name):
 @pytest.mark.parametrize("name", ["steady", "ramp", "sine", "burst"])
 def test_every_arrival_pattern_has_the_mean_rate_asked_for(name):
     assert len(requests_of(name, Shape(50, 100, 10, 10))) == pytest.approx(5000, rel=0.05)
+
+
+def test_a_late_client_is_blamed_only_if_the_server_would_have_held():
+    def warnings(outcomes):
+        return client_warnings(Run("mock", LatencyTargets(2, 0.05, 0.95), outcomes, None, History()))
+
+    quick, late = Outcome(0, 100, 10, ttft_s=0.1), Outcome(0, 100, 10, ttft_s=2.1, lateness_s=2)
+    overloaded = [Outcome(0, 100, 10, ttft_s=40, lateness_s=0.298), Outcome(0, 100, error="503", lateness_s=0.298)]
+    assert warnings([quick]) == []
+    assert warnings([quick, late])[0].startswith("the client is the bottleneck")
+    assert warnings([quick, *overloaded])[0].startswith("the server is the bottleneck")

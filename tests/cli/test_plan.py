@@ -7,8 +7,10 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator.planning.search import cheaper_than, cheapest_split
-from orchestrator.planning.trials import Trial
+from orchestrator.planning.candidates import Candidate
+from orchestrator.planning.designs import DISAGGREGATED, Design
+from orchestrator.planning.search import cheaper_than, cheapest, cheapest_split
+from orchestrator.planning.trials import SAME_COST, Trial
 from orchestrator.pools import Role
 from orchestrator.report.plan import in_words
 from orchestrator.scaling.goal import Bounds
@@ -51,7 +53,8 @@ def test_rough_needs_lead_to_the_cheapest_cell_in_a_few_tries(needs):
 def plan(folder, *arguments, **keys):
     simulated = {"profile": linear_profile(folder, 0.1, 20, 0.0003), "kvBlocks": 598}
     spec = write_spec(folder, source=offline_model(folder), simulated=simulated, **keys)
-    run = trimtab("plan", spec, "--rate=6", "--duration=2m", "--input-tokens=4000", "--out", folder, *arguments)
+    load = "--rate=6", "--duration=2m", "--input-tokens=4000"
+    run = trimtab("plan", spec, *load, "--out", folder, *(arguments or ["--no-what-ifs"]))
     assert run.returncode == 0, run.stderr
     return run.stdout, json.loads((folder / "result.json").read_text())
 
@@ -60,11 +63,13 @@ def test_plan_compares_four_ways_and_prints_lines_that_can_be_pasted(tmp_path):
     text, result = plan(tmp_path)
     options = {"fixed split": "best", "fixed aggregated": "aggregated", "autoscaled": "autoscaled"}
     costs = {name: result[key]["gpu_hours"] for name, key in options.items() if result[key]["holds"]}
-    assert result["winner"] == min(costs, key=costs.get) and text.lower().startswith(in_words(result["winner"]))
+    assert costs[result["winner"]] <= SAME_COST * min(costs.values()) and text.lower().startswith(
+        in_words(result["winner"])
+    )
     assert result["autoscaled_aggregated"]["pools"].keys() == {"aggregated"} and result["cost"] is None
     splits = [trial for trial in result["trials"] if "prefill" in trial["pools"]]
     assert not any(t["holds"] for t in splits if sum(t["pools"].values()) < sum(result["best"]["pools"].values()))
-    pasted = yaml.safe_load(text[text.index("pools:") : text.index("See ")])["pools"]
+    pasted = yaml.safe_load(text[text.index("pools:") : text.index("\nSee ")])["pools"]
     fixed = result["aggregated" if result["winner"] == "fixed aggregated" else "best"]
     assert {role: pool["max"] for role, pool in pasted.items()} == fixed["pools"]
     assert "Frontier" in (tmp_path / "report.html").read_text()
@@ -84,8 +89,58 @@ def test_every_form_that_plan_tries_keeps_the_workers_ranks(tmp_path):
     assert result["best"]["layouts"] == {"prefill": layout, "decode": layout}
 
 
-def replayed(spec, trace, folder):
-    return json.loads(trimtab("simulate", spec, "--trace", trace, "--out", folder, "--json").stdout)
+def test_of_two_layouts_that_cost_the_same_the_safer_wins():
+    def candidate(attainment, gpu_hours):
+        trial = Trial({}, attainment, True, gpu_hours, 0, 0, 0, 0, 0, {})
+        return Candidate(Design(DISAGGREGATED), False, trials=[trial])
+
+    narrow, safe, dear = candidate(0.9503, 10), candidate(0.999, 10.02), candidate(1, 10.5)
+    assert cheapest([narrow, safe, dear]) is safe and cheapest([narrow, dear]) is narrow
+
+
+def test_the_margin_and_each_saving_are_what_a_replay_shows(tmp_path, trace):
+    simulated = {"profile": linear_profile(tmp_path, 0.12, 25, 0.0004), "kvBlocks": 598, "startup": "30s"}
+    keys = {"source": offline_model(tmp_path), "simulated": simulated, "targets": {"ttft": "3s", "itl": "40ms"}}
+    spec = write_spec(tmp_path, pools={"prefill": {"max": 16}, "decode": {"max": 16}}, **keys)
+    result = json.loads(
+        trimtab("plan", spec, "--trace", trace, "--out", tmp_path / "out", "--json", "--headroom=30%").stdout
+    )
+
+    def holds(path, rate_scale):
+        return replayed(path, trace, tmp_path, f"--rate-scale={rate_scale}")["attainment"] > 0.94  # ties are random
+
+    assert 1.3 <= result["max_rate_scale"] < result["breaks_at_rate_scale"]
+    assert holds(result["spec"], 1.3) and not holds(result["spec"], 1.5 * result["breaks_at_rate_scale"])
+    assert result["worker_loss"].keys() == result["cheapest"]["pools"].keys()
+    assert all(loss["attainment_meanwhile"] <= loss["attainment"] + 0.02 for loss in result["worker_loss"].values())
+
+    (looser,) = (what_if for what_if in result["what_ifs"] if what_if["name"] == "itl")
+    keys["targets"] |= looser["keys"]["targets"]
+    changed = write_spec(tmp_path, pools=looser["cheapest"]["spec_pools"], **keys)
+    saved = 1 - replayed(changed, trace, tmp_path)["gpu_hours"] / result["cheapest"]["gpu_hours"]
+    assert holds(changed, 1.3) and 0.1 < looser["saves"] == pytest.approx(saved, abs=0.05)
+
+
+@pytest.mark.parametrize("headroom", ["0.2", "20", "-5%", "900%", "much"])
+def test_headroom_is_a_percentage(tmp_path, headroom):
+    run = trimtab("plan", write_spec(tmp_path), "--rate=1", f"--headroom={headroom}", "--out", tmp_path)
+    assert run.returncode == 2 and run.stderr.startswith("--headroom: ")
+
+
+def test_a_model_that_fits_on_no_node_is_planned_across_nodes(tmp_path):
+    spec = write_spec(
+        tmp_path,
+        source="meta-llama/Meta-Llama-3.1-405B",
+        targets={"ttft": "10s", "itl": "200ms"},
+        engine={"maxModelLen": 8192},
+    )
+    load = "--rate=0.2", "--duration=2m", "--input-tokens=500", "--output-tokens=20", "--no-what-ifs"
+    result = json.loads(trimtab("plan", spec, *load, "--gpu=h100=3", "--out", tmp_path / "out", "--json").stdout)
+    assert all((pool["gpus"], pool["nodes"]) == (16, 2) for pool in result["cheapest"]["spec_pools"].values())
+
+
+def replayed(spec, trace, folder, *flags):
+    return json.loads(trimtab("simulate", spec, "--trace", trace, "--out", folder, "--json", *flags).stdout)
 
 
 @pytest.fixture
@@ -104,9 +159,16 @@ def test_the_hardware_that_it_finds_is_priced_explained_and_replays_as_its_spec(
     cost, tokens = result["cost"], result["tokens"]
     assert cost["per_month"] == pytest.approx(730 * cost["per_hour"])
     assert cost["per_million_tokens"] * (tokens["input"] + tokens["output"]) / 1e6 == pytest.approx(cost["total"])
-    assert all(cost["per_hour"] <= trial["cost"]["per_hour"] for trial in result["trials"] if trial["holds"])
+    assert all(
+        cost["per_hour"] <= SAME_COST * trial["cost"]["per_hour"] for trial in result["trials"] if trial["holds"]
+    )
     assert "do not fit on 1 l40s GPU" in run.stdout and "even on an idle worker" in run.stdout
-    assert len(result["losers"]) > 20 and len(result["looser"]) == 2 and "target of 4,000 ms would" in run.stdout
+    assert len(result["losers"]) > 20 and len(result["looser"]) == 2
+    assert run.stdout.index("What to buy") < run.stdout.index("Runner-up") < run.stdout.index("target of 4,000 ms")
+    names = {what_if["name"] for what_if in result["what_ifs"] if what_if["trials"]}
+    assert names >= {"ttft", "itl", "fp8_weights", "fp8_kv", "speculation"}
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.index("What to buy") < page.index("Every figure is simulated") < page.index("FP8 weights")
 
     assert trimtab("check", tmp_path / "out/spec.yaml").returncode == 0
     assert "NVIDIA-H100-80GB-HBM3" in trimtab("render", tmp_path / "out/spec.yaml").stdout
@@ -119,7 +181,9 @@ def test_the_hardware_that_it_finds_is_priced_explained_and_replays_as_its_spec(
 def test_the_aggregated_row_has_the_speed_of_its_own_gpus(tmp_path, trace):
     keys = {"source": "Qwen/Qwen3-8B", "simulated": {"gpu": "h100"}}
     spec = write_spec(tmp_path, pools={"prefill": {"gpus": 4}, "decode": {"gpus": 1}}, **keys)
-    row = json.loads(trimtab("plan", spec, "--trace", trace, "--out", tmp_path / "out", "--json").stdout)["aggregated"]
+    row = json.loads(
+        trimtab("plan", spec, "--trace", trace, "--out", tmp_path / "out", "--json", "--no-what-ifs").stdout
+    )["aggregated"]
     again = replayed(write_spec(tmp_path, pools=row["spec_pools"], **keys), trace, tmp_path)
     assert again["ttft_p99_ms"] == pytest.approx(row["ttft_p99_ms"], rel=0.1)
 
@@ -138,7 +202,7 @@ def test_an_overload_that_jams_the_simulator_is_a_result(tmp_path):
     )
     result = replayed(spec, trace, tmp_path)
     assert result["requests"] == 1000 > result["failed"] and "jammed" in str(result["errors"])
-    run = trimtab("plan", spec, "--trace", trace, "--out", tmp_path)
+    run = trimtab("plan", spec, "--trace", trace, "--out", tmp_path, "--no-what-ifs")
     assert run.returncode == 0 and run.stdout.startswith("Nothing holds")
 
 

@@ -39,7 +39,7 @@ def keys_of(section, prefix=""):
 def test_someone_has_decided_for_every_key_whether_it_makes_a_revision():
     assert set(keys_of(Model)) == {*REVISION_KEYS, *MOCK_REVISION_KEYS, *ELSEWHERE_IN_A_REVISION, *NOT_IN_A_REVISION}
     in_pods = (f"pod.{key}" for key in POD_REVISION_KEYS)
-    assert set(keys_of(Pool)) == {*POOL_REVISION_KEYS, *in_pods, *NOT_IN_A_POOLS_REVISION}
+    assert set(keys_of(Pool)) == {*POOL_REVISION_KEYS, "nodes", "pipeline_parallel", *in_pods, *NOT_IN_A_POOLS_REVISION}
 
 
 def spec_with(top=None, disk=None, **keys):

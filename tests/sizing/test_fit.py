@@ -172,3 +172,37 @@ def test_the_gpus_are_those_that_nvidia_describes():
         assert 0.93 < gpu.memory_bytes / described["gpu"]["mem_capacity"] <= 1
         assert gpu.per_node == described["node"]["num_gpus_per_node"]
         assert gpu.system == (name if (systems / "data" / name / "gemm" / "vllm").is_dir() else None)
+
+
+EXPERTS = CONFIG_8B | {"num_experts": 16}
+
+
+@pytest.mark.parametrize(
+    ("config", "keys", "message"),
+    [
+        (CONFIG_8B, {"pools": {"decode": {"gpus": 16}}}, "at most 8 GPUs; set nodes: 2"),
+        (CONFIG_8B, {"pools": {"decode": {"gpus": 8, "nodes": 3}}}, "nodes: must divide `gpus`"),
+        (CONFIG_8B, {"pools": {"prefill": {"gpus": 2, "nodes": 2}}, "cache": {"cpu": "8Gi"}}, "nodes: the cache tiers"),
+        (CONFIG_8B, {"pools": {"decode": {"gpus": 2, "nodes": 2}}, "roleChange": True}, "cannot change its role"),
+        (CONFIG_8B, {"pools": {"decode": {"gpus": 4, "nodes": 2, "dataParallel": 4}}}, "ranks share nothing"),
+        (EXPERTS, {"pools": {"decode": {"gpus": 8, "nodes": 4, "dataParallel": 2}}}, "each rank is on one node"),
+        (CONFIG_8B, {"pools": {"decode": {"gpus": 2, "pipelineParallel": 2}}}, "use an aggregated pool"),
+        (CONFIG_8B, {"pools": {"aggregated": {"gpus": 3, "pipelineParallel": 2}}}, "must divide the 3 GPUs"),
+    ],
+)
+def test_a_worker_that_cannot_span_its_nodes_is_refused(tmp_path, config, keys, message):
+    with pytest.raises(InputError, match=message):
+        load_spec(write_spec(tmp_path, source=offline_model(tmp_path, config), **keys))
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_a_model_that_fits_on_no_node_is_told_the_nodes_that_hold_it(tmp_path, stages):
+    def loaded(**layout):
+        pools = {"aggregated": {"gpu": "h100", "pipelineParallel": stages} | layout}
+        return load_spec(
+            write_spec(tmp_path, source="deepseek-ai/DeepSeek-V3", pools=pools, engine={"maxModelLen": 8192})
+        )
+
+    with pytest.raises(InputError, match="gpus: 16 and nodes: 2"):
+        loaded(gpus=8)
+    assert loaded(gpus=16, nodes=2).spec.models["m"].pools.aggregated.tensor_parallel == 16 // stages

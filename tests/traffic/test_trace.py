@@ -198,3 +198,12 @@ def test_dynamos_own_trace_is_read_packed_and_for_one_model(tmp_path):
     (tmp_path / "trace.gz").write_bytes(packed[:-20])
     with pytest.raises(InputError, match="no whole gzip file"):
         read_trace(tmp_path / "trace.gz")
+
+
+def test_a_trace_over_the_limit_is_refused_before_any_row_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.traffic.trace.MAX_REQUESTS", 100)
+    (path := tmp_path / "trace.csv").write_text(
+        "Timestamp,Request tokens,Response tokens\n1,too few\n" + "1,5,5\n" * 100
+    )
+    with pytest.raises(InputError, match="at most 100 rows"):
+        read_trace(path)

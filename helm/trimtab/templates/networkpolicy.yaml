@@ -71,7 +71,8 @@ spec:
   podSelector: {{- include "trimtab.pods" (dict "root" . "components" (list "shared-cache")) | nindent 4 }}
   policyTypes: [Ingress]
   ingress:
-    - {ports: [{port: valkey}], from: [{{ $from.prefill }}]}
+    {{- $movable := set (include "trimtab.selector" . | fromYaml) "trimtab.dev/role-change" "true" }}
+    - {ports: [{port: valkey}], from: [{{ $from.prefill }}, {podSelector: {matchLabels: {{ toJson $movable }}}}]}
 ---
 # These ports ask for no credentials, and carry prompts and KV. Dynamo and NIXL pick theirs at random.
 apiVersion: networking.k8s.io/v1

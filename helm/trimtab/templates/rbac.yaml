@@ -53,5 +53,27 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
   {{- end }}
+{{- if and (eq $account "controller") (ne (toString $.Values.kubernetes.watchNodes) "false") }}
+{{- $name := printf "trimtab:%s:%s" $.Release.Namespace $.Release.Name }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ quote $name }}
+  labels: {{- include "trimtab.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ quote $name }}
+  labels: {{- include "trimtab.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $name }}}
+subjects:
+  {{- range $subjects | compact | uniq }}
+  - {kind: ServiceAccount, name: {{ quote . }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -23,6 +23,7 @@ from orchestrator.spec.kubernetes import Native
 
 _COLLECTIONS = {
     "Pod": "/api/v1/namespaces/{}/pods",
+    "Node": "/api/v1/nodes",
     "Service": "/api/v1/namespaces/{}/services",
     "ConfigMap": "/api/v1/namespaces/{}/configmaps",
     "Secret": "/api/v1/namespaces/{}/secrets",
@@ -96,8 +97,8 @@ class Api:
         steps = [{"op": "replace", "path": path, "value": value}]
         return self._json("PATCH", kind, name, _MANAGER, steps, "application/json-patch+json")
 
-    def delete(self, kind: str, name: str, uid: str) -> None:
-        self._json("DELETE", kind, name, None, {"preconditions": {"uid": uid}})
+    def delete(self, kind: str, name: str, uid: str) -> Native:
+        return self._json("DELETE", kind, name, None, {"preconditions": {"uid": uid}})
 
     def _json(self, *arguments: Any, **options: Any) -> Native:
         try:

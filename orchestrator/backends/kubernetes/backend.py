@@ -15,15 +15,14 @@ from orchestrator.backends.kubernetes.api import CONFLICT, NOT_FOUND, Api, ApiEr
 from orchestrator.backends.kubernetes.cache import Cache
 from orchestrator.backends.kubernetes.commits import CommitFinder
 from orchestrator.backends.kubernetes.gateway import GATEWAY, trusting
-from orchestrator.backends.kubernetes.in_place import InPlace, pod_annotations
+from orchestrator.backends.kubernetes.in_place import InPlace
 from orchestrator.backends.kubernetes.lease import Lease
 from orchestrator.backends.kubernetes.names import bare_object, with_metadata
 from orchestrator.backends.kubernetes.objects import DesiredState, model_objects
+from orchestrator.backends.kubernetes.placer import Placer
 from orchestrator.backends.kubernetes.pods import HTTP_PORT
 from orchestrator.backends.kubernetes.reconciler import Events, Reconciler
 from orchestrator.backends.kubernetes.revisions import (
-    GPUS,
-    RUNNING,
     TRUSTED,
     Group,
     Running,
@@ -31,13 +30,9 @@ from orchestrator.backends.kubernetes.revisions import (
     gather,
     problems_of,
 )
-from orchestrator.backends.kubernetes.roles import is_movable, joined, role_of
 from orchestrator.backends.kubernetes.secrets import Secrets
 from orchestrator.backends.kubernetes.serving import (
-    DELETION_COST,
     Phase,
-    cheapest_to_lose,
-    cheapest_to_move,
     given_up_for,
     phase_of,
     pod_url,
@@ -45,11 +40,11 @@ from orchestrator.backends.kubernetes.serving import (
 )
 from orchestrator.backends.kubernetes.specs import Specs
 from orchestrator.backends.kubernetes.state import ConfigMapStateStore, StateConfigMap
+from orchestrator.backends.kubernetes.successors import Nodes, with_evictions_held
 from orchestrator.backends.kubernetes.workloads import Workloads
 from orchestrator.backends.probes import Probes
 from orchestrator.backends.upgrade import given_up_message
 from orchestrator.errors import TrimtabError
-from orchestrator.pools import MOVABLE, Role, move_towards
 from orchestrator.scaling.decision import Decision
 from orchestrator.spec.kubernetes import Native
 
@@ -79,6 +74,7 @@ class KubernetesBackend:
             InPlace(api, self._cache),
         )
         self.gateway_problems: Callable[[], list[str]] = list  # which the control loop finds
+        self._nodes = Nodes(api)
         self._published = {"spec": "", "phase": ""}
         self._running: Running = {}
         self._problems: dict[str, str] = {}  # as of the last look
@@ -87,6 +83,7 @@ class KubernetesBackend:
 
     def close(self) -> None:
         self._cache.close()
+        self._nodes.follow(False)
         self.lease.release()
 
     def why_unready(self) -> str | None:
@@ -114,6 +111,7 @@ class KubernetesBackend:
             self._of_last_pass = {}
         self._state.refresh()
         desired = await self._desired_state()
+        self._nodes.follow(desired.spec.kubernetes.watch_nodes)
         self._running = gather(self._reconciler.deployments(), self._cache.pods.snapshot().values(), time.time())
         await asyncio.to_thread(self._follow_secrets, desired)
         spec, self._problems = desired.spec, self._find_problems(desired)
@@ -130,15 +128,16 @@ class KubernetesBackend:
         if not (desired := self._specs.desired) or not self._leads():
             return
         workloads = await self._workloads(desired, decision)
-        await self._change_roles(workloads.bodies)
-        await self._mark_cheapest_to_lose(desired, workloads.bodies)
         gateway = trusting(desired.gateway, self._secrets.mark)
-        groups = [(body, self._group_of(body)) for body in (gateway, *joined(workloads.bodies))]
+        placer = Placer(self._api, self._cache, self._probes, desired, self._running, time.time())
+        groups = await placer.carry_out([gateway, *workloads.bodies], self._nodes.notices(), workloads.free_gpus)
         deployments = await asyncio.to_thread(self._in_place.carried_out, groups)
         services = self._cache.reconciled["Service"].snapshot()
         shared = [self._with_a_ready_backend(body, services) for body in desired.shared_objects()]
+        if self._nodes.are_watched:
+            shared = [with_evictions_held(body, placer.evictable) for body in shared]
         await self._reconciler.reconcile([*shared, *deployments])
-        self._of_last_pass = workloads.problems | self._in_place.problems
+        self._of_last_pass = workloads.problems | placer.problems | self._in_place.problems
         is_applied, has_faults = not self._reconciler.problems, bool(self.gateway_problems())
         phase = phase_of(desired, self._running, gateway, is_applied=is_applied, has_faults=has_faults)
         await asyncio.to_thread(self._publish, phase)
@@ -176,13 +175,6 @@ class KubernetesBackend:
     def _gateways(self) -> Group:
         return self._running[""][""][GATEWAY]
 
-    def _group_of(self, body: Native) -> Group:
-        labels = body["spec"]["selector"]["matchLabels"]
-        revision = self._running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")]
-        if names.COMPONENT in labels:
-            return revision[labels[names.COMPONENT]]
-        return Group(revision[Role.DECODE].deployment, [pod for role in MOVABLE for pod in revision[role].pods])
-
     def _with_a_ready_backend(self, body: Native, services: dict[str, Native]) -> Native:
         """A Service that leads to serving frontends is not turned to the gateway before that is ready."""
         seen = services.get(body["metadata"]["name"]) if body["kind"] == "Service" else None
@@ -192,7 +184,7 @@ class KubernetesBackend:
         return body
 
     def _find_problems(self, desired: DesiredState) -> dict[str, str]:
-        found = {"spec": self._specs.problem, "lease": self.lease.problem}
+        found = {"spec": self._specs.problem, "lease": self.lease.problem, "nodes": self._nodes.problem}
         found |= {**self._reconciler.problems, **self._of_last_pass, **self._secrets.problems}
         for name, objects in desired.models.items():
             newest = self._running[objects.base].get(objects.revision, {})
@@ -222,34 +214,6 @@ class KubernetesBackend:
         for base in self._running.keys() - {"", *(objects.base for objects in desired.models.values())}:
             workloads.remove(base)
         return workloads
-
-    async def _change_roles(self, bodies: list[Native]) -> None:
-        by_name: dict[str, dict[Role, Native]] = {}
-        for body in filter(is_movable, bodies):
-            by_name.setdefault(body["metadata"]["name"], {})[role_of(body)] = body
-        for pools in by_name.values():
-            groups = {role: self._group_of(body) for role, body in pools.items()}
-            sizes = {role: body["spec"]["replicas"] for role, body in pools.items()}
-            if not (move := move_towards(sizes, {role: group.present() for role, group in groups.items()})):
-                continue
-            cost = partial(self._probes.cost_of_losing, loses_cache=move.source.prefills)
-            for pod in await cheapest_to_move(groups[move.source], move, cost):
-                with suppress(ApiError):  # the next pass finds another, or tries again
-                    await asyncio.to_thread(self._patch_pod, pod["name"], labels={names.COMPONENT: move.target.value})
-                    groups[move.source].pods.remove(pod)
-                    groups[move.target].pods.append(pod)
-
-    async def _mark_cheapest_to_lose(self, desired: DesiredState, bodies: list[Native]) -> None:
-        sharing = {desired.models[name].base for name, model in desired.spec.models.items() if model.shared_cache}
-        for body in (body for body in bodies if GPUS in body["metadata"]["annotations"]):
-            group = self._group_of(body)
-            outdated = group.outdated(pod_annotations(body).get(RUNNING, ""))
-            labels = body["spec"]["selector"]["matchLabels"]
-            loses_cache = Role(labels[names.COMPONENT]).prefills and labels[names.MODEL] not in sharing
-            cost = partial(self._probes.cost_of_losing, loses_cache=loses_cache)
-            for pod in await cheapest_to_lose(group, body["spec"]["replicas"], outdated, cost):
-                with suppress(ApiError):  # it is gone already
-                    await asyncio.to_thread(self._patch_pod, pod["name"], annotations={DELETION_COST: "-1"})
 
     def _publish(self, phase: Phase) -> None:
         problems = "\n".join([*self._problems.values(), *self.gateway_problems()])[:_MAX_PUBLISHED_CHARACTERS]

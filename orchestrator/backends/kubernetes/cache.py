@@ -5,7 +5,7 @@ from datetime import datetime
 
 from orchestrator.backends.kubernetes import names
 from orchestrator.backends.kubernetes.api import Api, Informer
-from orchestrator.backends.kubernetes.revisions import pod_failure
+from orchestrator.backends.kubernetes.revisions import pod_failure, what_it_waits_for
 from orchestrator.spec.kubernetes import Native
 
 RECONCILED = ("Service", "PodDisruptionBudget", "Deployment")
@@ -62,6 +62,9 @@ def _pod(full: Native) -> Native:
     return _common(full) | {
         "annotations": full["metadata"].get("annotations") or {},
         "ip": status.get("podIP"),
+        "node": full["spec"].get("nodeName"),
+        "created_s": datetime.fromisoformat(full["metadata"]["creationTimestamp"]).timestamp(),
+        "waits_for": what_it_waits_for(status),
         "finished": status.get("phase") in ("Succeeded", "Failed"),  # an evicted pod stays listed
         "failure": pod_failure(status),
     }

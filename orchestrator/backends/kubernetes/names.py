@@ -17,10 +17,11 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 MODEL, REVISION, LEADER = "trimtab.dev/model", "trimtab.dev/revision", "trimtab.dev/leader"
 FRONTEND, BATCH, CERTIFICATES, DATABASE = "frontend", "batch", "certificates", "trimtab-db"
 SHARED_CACHE, SHARD = "shared-cache", "trimtab.dev/shard"
-MOVABLE_WORKER = "trimtab.dev/role-change"
-SELECTORS = (NAME, INSTANCE, COMPONENT, MANAGED_BY, MODEL, REVISION, LEADER, SHARD, MOVABLE_WORKER)
-# Annotations of a workers' Deployment: the size that the policy wants, and the pools' sizes if it runs both.
-WANTED, SIZES = "trimtab.dev/wanted", "trimtab.dev/sizes"
+MOVABLE_WORKER, GROUP = "trimtab.dev/role-change", "trimtab.dev/group"
+SELECTORS = (NAME, INSTANCE, COMPONENT, MANAGED_BY, MODEL, REVISION, LEADER, SHARD, MOVABLE_WORKER, GROUP)
+# Annotations of a Deployment: the size that the policy wants, its replicas that succeed pods on leaving nodes, and
+# each pool's share of it if it runs two.
+WANTED, SURGE, SIZES = "trimtab.dev/wanted", "trimtab.dev/surge", "trimtab.dev/sizes"
 _MAX_BASE = 44  # leaves room for a component and a revision
 _MAX_PREFIX = 52  # and this for `-controller`
 _CHART_OBJECTS = ("controller", "gateway", "discovery", DATABASE)

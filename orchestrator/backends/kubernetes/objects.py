@@ -25,6 +25,7 @@ from orchestrator.backends.kubernetes.revisions import COMMITS
 from orchestrator.backends.kubernetes.roles import joined
 from orchestrator.backends.kubernetes.security import needed_level
 from orchestrator.backends.kubernetes.shared_cache import shard_objects, shard_pod
+from orchestrator.backends.kubernetes.spanning import across_nodes, for_each_worker, spans_nodes
 from orchestrator.backends.kubernetes.template import merged
 from orchestrator.errors import InputError
 from orchestrator.launch.identity import at_rest, identity_in_pods
@@ -94,7 +95,10 @@ class ModelObjects:
     services: dict[str, str]  # the names of those that lead past the gateway, by the frontends' component
 
     def all(self) -> list[Native]:
-        return [*self.others, *joined(self.deployments.values())]
+        bodies = list(self.others)
+        for body in joined(self.deployments.values()):
+            bodies += [one for one, _ in for_each_worker(body, [])] if spans_nodes(body) else [body]
+        return bodies
 
 
 def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str, str] | None = None) -> ModelObjects:
@@ -110,7 +114,7 @@ def model_objects(release: Release, spec: Spec, name: str, commits: Mapping[str,
     if spec.models[name].role_change:  # the marks too must be those of one template
         deployments[Role.DECODE]["spec"]["template"] = deployments[Role.PREFILL]["spec"]["template"]
     for body in deployments.values() if commits else ():
-        body["metadata"]["annotations"] = {COMMITS: json.dumps(commits, sort_keys=True)}
+        body["metadata"].setdefault("annotations", {})[COMMITS] = json.dumps(commits, sort_keys=True)
     inner = {part: release.inner_service(name, part, spec.models) for part in ("discovery", FRONTEND, BATCH)}
     discovery = service(release, inner["discovery"], release.labels(base), "system", PORTS.system)
     discovery["metadata"]["labels"] |= _DISCOVERABLE
@@ -146,6 +150,9 @@ def _deployments(
         if model.role_change and component in MOVABLE:
             labels, word = labels | {names.MOVABLE_WORKER: "true"}, "worker"
         bodies[component] = deployment(release, f"{base}-{word}-{revision}", labels, template, replicas)
+    for role, pool in pools.items():
+        if pool.nodes > 1:
+            bodies[role] = across_nodes(bodies[role], pool.nodes, spec.kubernetes.gang)
     return bodies
 
 

@@ -10,6 +10,7 @@ from orchestrator.backends.certificates import identity_in
 from orchestrator.backends.kubernetes.names import CERTIFICATES, COMPONENT, FRONTEND, Release
 from orchestrator.backends.kubernetes.revisions import SETTINGS
 from orchestrator.backends.kubernetes.shared_cache import password_variables, shard_urls
+from orchestrator.backends.kubernetes.spanning import PLACE
 from orchestrator.backends.kubernetes.template import GPU, Workload, on_nodes_with, pod_template, without_empty
 from orchestrator.launch.command import Command, Site, WorkerPorts
 from orchestrator.launch.frontend import frontend_command
@@ -42,7 +43,9 @@ def site_of(release: Release, spec: Spec, name: str) -> Site:
     """Without the namespace, which comes from the revision."""
     model, records = spec.models[name], f"{release.own('controller')}:{RECORDS_PORT}"
     site = Site(name, model, "", model.loaded_source, POD_IP, DISCOVERY, spec.gateway, spec.tracing, records)
-    return replace(site, settings=f"{_SETTINGS}/json", shards=shard_urls(release, spec, name))
+    return replace(
+        site, settings=f"{_SETTINGS}/json", group_file=f"{_SETTINGS}/place", shards=shard_urls(release, spec, name)
+    )
 
 
 def with_certificate(release: Release, workload: Workload, holder: str) -> Workload:
@@ -61,6 +64,8 @@ def _with_live_settings(workload: Workload, site: Site) -> Workload:
     items = [{"path": "json", "fieldRef": {"fieldPath": f"metadata.annotations['{SETTINGS}']"}}]
     if site.model.role_change:
         items.append({"path": "role", "fieldRef": {"fieldPath": f"metadata.labels['{COMPONENT}']"}})
+    if any(pool.nodes > 1 for pool in site.model.pools.by_role().values()):
+        items.append({"path": "place", "fieldRef": {"fieldPath": f"metadata.annotations['{PLACE}']"}})
     volumes = workload.volumes | {"trimtab-settings": (_SETTINGS, {"downwardAPI": {"items": items}})}
     return replace(workload, volumes=volumes, annotations={SETTINGS: json.dumps(live_settings(site.model))})
 
@@ -87,13 +92,13 @@ def worker_pod(release: Release, site: Site, role: Role, spec: Spec) -> Native:
         container["envFrom"] = [{"secretRef": {"name": settings.registry_secret}}]
     requests = {"cpu": "100m", "memory": str(4 * worker_memory(model, role))}
     if model.engine.kind is not EngineKind.MOCK:
-        requests = {"cpu": str(2 * pool.gpus), "memory": str(worker_memory(model, role))}
+        requests = {"cpu": str(2 * pool.gpus_per_node), "memory": str(worker_memory(model, role))}
     workload = Workload(container, UNREGISTER_GRACE_S + model.engine.drain_timeout + _EXIT_S, requests)
     workload.volumes |= {"home": (_HOME, {"emptyDir": {}}), "models": (_MODELS, _model_cache(settings))}
     if shared_memory := model.shared_memory_of(pool):
         workload.volumes["shm"] = ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}})
     if model.engine.kind is EngineKind.GPU:
-        requests[GPU] = str(pool.gpus)
+        requests[GPU] = str(pool.gpus_per_node)
     tiers = offload_tiers(model, role)
     if tiers and model.cache and (disk := model.cache.disk) and model.engine.kind is not EngineKind.MOCK:
         workload.volumes["kv"] = (str(disk.path), _disk_volume(disk, tiers.storage_bytes))

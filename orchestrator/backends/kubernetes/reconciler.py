@@ -97,7 +97,7 @@ class Reconciler:
             for name, seen in informer.snapshot().items()
         }
         self._applied = {key: applied for key, applied in self._applied.items() if key in desired}
-        work: dict[Key, Callable[[], None]] = {
+        work: dict[Key, Callable[[], object]] = {
             key: partial(self._apply, key, body, observed.get(key))
             for key, body in desired.items()
             if not self._is_current(key, body, observed.get(key))
@@ -115,7 +115,7 @@ class Reconciler:
             return False
         return _content(seen, body) == _content(applied.answer, body)
 
-    def _attempt(self, key: Key, write: Callable[[], None]) -> None:
+    def _attempt(self, key: Key, write: Callable[[], object]) -> None:
         try:
             if self._may_write():
                 write()

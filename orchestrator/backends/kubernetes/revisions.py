@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import msgspec
 
 from orchestrator.backends.kubernetes import names
-from orchestrator.backends.kubernetes.names import WANTED
+from orchestrator.backends.kubernetes.names import SURGE, WANTED
 from orchestrator.backends.kubernetes.roles import taken_apart
+from orchestrator.backends.kubernetes.spanning import as_whole_workers
 from orchestrator.backends.upgrade import Attempt
 from orchestrator.pools import WorkerCounts
 from orchestrator.spec.kubernetes import Native
@@ -44,7 +45,13 @@ class Group:
 
     @property
     def replicas(self) -> int:
-        return self.deployment["spec"]["replicas"] if self.deployment else 0
+        """Without those that it has only while pods on leaving nodes wait for their successors."""
+        return max(self.deployment["spec"]["replicas"] - self.number(SURGE), 0) if self.deployment else 0
+
+    def waits_for(self) -> str | None:
+        if self.deployment and condition(self.deployment, "ReplicaFailure"):
+            return str(self.deployment["conditions"]["ReplicaFailure"][1])
+        return next(filter(None, (pod["waits_for"] for pod in self.staying())), None)
 
     def staying(self) -> list[Native]:
         return [pod for pod in self.pods if pod["deadline_s"] == math.inf]
@@ -62,7 +69,7 @@ class Group:
     def counts(self) -> WorkerCounts:
         staying = self.staying()
         ready = min(len(self.ready()), self.replicas)
-        pending = sum(condition(pod, "PodScheduled") is False for pod in staying)
+        pending = sum(bool(pod["waits_for"]) for pod in staying)
         if self.deployment and condition(self.deployment, "ReplicaFailure"):  # a quota, for instance
             pending += max(self.replicas - len(staying), 0)
         pending = min(pending, self.replicas - ready)
@@ -97,12 +104,12 @@ def gather(deployments: Iterable[Native], pods: Iterable[Native], now_s: float) 
     def group_of(labels: dict[str, str]) -> Group:
         return running[labels.get(names.MODEL, "")][labels.get(names.REVISION, "")][labels.get(names.COMPONENT, "")]
 
+    deployments, pods = as_whole_workers(deployments, (pod for pod in pods if not pod["finished"]), now_s)
     for deployment in (part for whole in deployments for part in taken_apart(whole)):
         group_of(deployment["spec"]["selector"].get("matchLabels", {})).deployment = deployment  # which nobody can edit
     for pod in pods:
-        if not pod["finished"]:
-            group = group_of(pod["labels"])
-            (group.lost if now_s > pod["deadline_s"] + _KUBELET_DELAY_S else group.pods).append(pod)
+        group = group_of(pod["labels"])
+        (group.lost if now_s > pod["deadline_s"] + _KUBELET_DELAY_S else group.pods).append(pod)
     return running
 
 
@@ -120,6 +127,16 @@ def pod_failure(status: Native) -> str | None:
                 ": "
             )
     return None
+
+
+def what_it_waits_for(status: Native) -> str | None:
+    """Why a pod stays Pending, if not just for the usual steps of its start."""
+    for found in status.get("conditions") or ():
+        if found["type"] == "PodScheduled" and found["status"] == "False":
+            return str(found.get("message") or found.get("reason") or "a node")
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    reasons = (container.get("state", {}).get("waiting", {}).get("reason") for container in containers)
+    return next((reason for reason in reasons if reason not in (None, "CrashLoopBackOff", *_ON_ITS_WAY)), None)
 
 
 def problems_of(group: Group) -> dict[str, str]:

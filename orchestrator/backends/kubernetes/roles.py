@@ -8,9 +8,12 @@ keeps current, so the role outlives both the container and the controller.
 import json
 from collections.abc import Iterable, Iterator
 
-from orchestrator.backends.kubernetes.names import COMPONENT, MOVABLE_WORKER, SIZES, WANTED, with_metadata
+from orchestrator.backends.kubernetes.names import COMPONENT, MOVABLE_WORKER, SIZES, SURGE, WANTED, with_metadata
 from orchestrator.pools import MOVABLE, Role
 from orchestrator.spec.kubernetes import Native
+
+_OWN = (WANTED, SURGE)  # the annotations that each pool has for itself
+_Size = tuple[int, dict[str, str]]  # a pool's replicas, and those annotations
 
 
 def joined(bodies: Iterable[Native]) -> list[Native]:
@@ -33,17 +36,16 @@ def taken_apart(seen: Native) -> Iterator[Native]:
     if not is_movable(seen):
         yield seen
         return
-    sizes = _sizes_in(seen)
-    for role in MOVABLE:
+    for role, (replicas, annotations) in _sizes_in(seen).items():
         selector = {"matchLabels": seen["spec"]["selector"]["matchLabels"] | {COMPONENT: role.value}}
-        replicas, wanted = sizes[role]
         spec = seen["spec"] | {"selector": selector, "replicas": replicas}
-        yield seen | {"spec": spec, "annotations": seen["annotations"] | {WANTED: wanted}}
+        yield seen | {"spec": spec, "annotations": seen["annotations"] | annotations}
 
 
 def _as_one(pools: list[Native]) -> Native:
-    sizes: dict[Role, tuple[int, str]] = {
-        role_of(one): (one["spec"]["replicas"], _annotations(one).get(WANTED, "")) for one in pools
+    sizes: dict[Role, _Size] = {
+        role_of(one): (one["spec"]["replicas"], {key: text for key, text in _annotations(one).items() if key in _OWN})
+        for one in pools
     }
     body = pools[0]
     template, selector = body["spec"]["template"], body["spec"]["selector"]["matchLabels"]
@@ -53,7 +55,7 @@ def _as_one(pools: list[Native]) -> Native:
         # A new pod gets its true role long before it has loaded its weights.
         "template": with_metadata(template, labels=template["metadata"]["labels"] | {COMPONENT: Role.DECODE.value}),
     }
-    annotations = {key: text for key, text in _annotations(body).items() if key != WANTED}
+    annotations = {key: text for key, text in _annotations(body).items() if key not in _OWN}
     labels = body["metadata"]["labels"] | {COMPONENT: "worker"}
     return with_metadata(body, labels=labels, annotations=annotations | {SIZES: json.dumps(sizes)}) | {"spec": spec}
 
@@ -62,11 +64,10 @@ def _annotations(body: Native) -> dict[str, str]:
     return dict(body["metadata"].get("annotations") or {})
 
 
-def _sizes_in(seen: Native) -> dict[Role, tuple[int, str]]:
-    """Each pool's replicas, and the size that the policy wants for it."""
+def _sizes_in(seen: Native) -> dict[Role, _Size]:
     try:
         stated = json.loads(seen["annotations"][SIZES])
-        return {role: (int(stated[role][0]), str(stated[role][1])) for role in MOVABLE}
+        return {role: (int(stated[role][0]), dict(stated[role][1])) for role in MOVABLE}
     except (LookupError, TypeError, ValueError):  # someone has edited it
         replicas = seen["spec"]["replicas"]
-        return {Role.PREFILL: (replicas // 2, ""), Role.DECODE: (replicas - replicas // 2, "")}
+        return {Role.PREFILL: (replicas // 2, {}), Role.DECODE: (replicas - replicas // 2, {})}

@@ -1,7 +1,6 @@
 """Sums up what runs: each model's pools for the control loop, and the release's phase for `kubectl wait`."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from enum import StrEnum
 
@@ -18,17 +17,14 @@ from orchestrator.backends.kubernetes.revisions import (
     Revision,
     Running,
     attempt_of,
-    condition,
     is_in_use,
 )
-from orchestrator.backends.probes import Loss
 from orchestrator.backends.upgrade import as_one_pool
-from orchestrator.pools import Move, Serving, Worker
+from orchestrator.pools import Serving, Worker
 from orchestrator.shared.addresses import http_url
+from orchestrator.spec.choices import EngineKind
 from orchestrator.spec.kubernetes import Native
 from orchestrator.spec.model import Model
-
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 def pod_url(pod: Native, port: int) -> str:
@@ -42,7 +38,7 @@ def serving_of(
     revisions: Mapping[str, Revision],
     services: Mapping[str, Native],
 ) -> Serving:
-    pools, workers = {}, {}
+    pools, workers, waits_for = {}, {}, {}
     for role, pool in model.pools.by_role().items():
         groups = [revision[role] for revision in revisions.values() if role in revision]
         newest = revisions.get(objects.revision, {}).get(role, Group())
@@ -51,6 +47,7 @@ def serving_of(
         else:
             wanted = next((group.wanted for group in [newest, *groups] if group.wanted is not None), pool.initial_size)
             pools[role] = as_one_pool([group.counts() for group in groups], wanted)
+        each_node_serves = pool.data_parallel > 1 and model.engine.kind is not EngineKind.MOCK
         workers[role] = [
             Worker(
                 pod["name"],
@@ -58,8 +55,11 @@ def serving_of(
                 pod_url(pod, PORTS.cache_stats) if model.cache_of(role) else None,
             )
             for group in groups
-            for pod in group.ready()
+            for worker in group.ready()
+            for pod in (worker.get("members", [worker]) if each_node_serves else [worker])
         ]
+        if cause := next(filter(None, (group.waits_for() for group in [newest, *groups])), None):
+            waits_for[role] = cause
     live, batch = (
         [pod_url(pod, HTTP_PORT) for revision in revisions.values() for pod in revision[component].ready()]
         for component in (FRONTEND, BATCH)
@@ -69,28 +69,7 @@ def serving_of(
     serving = Serving(namespaces, live, pools, workers, [public_name, *model.adapters], batch, versions=versions)
     found = {part: services.get(name, {}).get("spec", {}).get("clusterIP") for part, name in objects.services.items()}
     urls = {part: http_url(address, HTTP_PORT) for part, address in found.items() if address}
-    return replace(serving, frontend_service=urls.get(FRONTEND), batch_service=urls.get(BATCH))
-
-
-async def cheapest_to_lose(
-    group: Group, size: int, outdated: list[Native], cost: Callable[[str], Awaitable[Loss]]
-) -> list[Native]:
-    """The pods to mark: a ReplicaSet removes pending and starting pods first, and then those of the lowest cost."""
-    ready = group.ready()
-    if not 0 < size < min(len(ready), group.replicas):
-        return []
-    losses = await asyncio.gather(*(cost(pod_url(pod, PORTS.system)) for pod in ready))
-    order = sorted(range(len(ready)), key=lambda index: (ready[index] not in outdated, losses[index]))
-    leaving = [ready[index] for index in order[: len(ready) - size]]
-    return [pod for pod in leaving if DELETION_COST not in pod["annotations"]]
-
-
-async def cheapest_to_move(group: Group, move: Move, cost: Callable[[str], Awaitable[Loss]]) -> list[Native]:
-    ready = group.ready() if move.ready else []
-    losses = await asyncio.gather(*(cost(pod_url(pod, PORTS.system)) for pod in ready))
-    cheapest = sorted(range(len(ready)), key=losses.__getitem__)[: move.ready]
-    unready = [pod for pod in group.staying() if not condition(pod, "Ready")]
-    return [*(ready[index] for index in cheapest), *unready[: move.unready]]
+    return replace(serving, waits_for=waits_for, frontend_service=urls.get(FRONTEND), batch_service=urls.get(BATCH))
 
 
 class Phase(StrEnum):

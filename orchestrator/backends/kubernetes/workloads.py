@@ -20,6 +20,7 @@ from orchestrator.backends.kubernetes.revisions import (
     is_in_use,
     problems_of,
 )
+from orchestrator.backends.kubernetes.spanning import SPANNING_ANNOTATIONS
 from orchestrator.backends.upgrade import STUCK, Deadline, ReplicaPlan, RevisionState, plan_revisions, retire
 from orchestrator.pools import Role
 from orchestrator.scaling.decision import Decision
@@ -43,7 +44,7 @@ class Workloads:
             group for model in self.running.values() for revision in model.values() for group in revision.values()
         )
         held = sum((group.replicas + group.counts().draining) * group.number(GPUS) for group in groups)
-        self._free_gpus = (self.desired.spec.gpu_budget or math.inf) - held
+        self.free_gpus = (self.desired.spec.gpu_budget or math.inf) - held
 
     def serve(self, name: str, objects: ModelObjects, decision: Decision) -> None:
         spec, revisions = self.desired.spec, self.running[objects.base]
@@ -57,10 +58,10 @@ class Workloads:
         states = [_state_of(old, wanted, minimums) for old in olds]
         failure = "; ".join(problem for group in newest.values() for problem in problems_of(group).values())
         deadline = Deadline(self.desired.digest, spec.kubernetes.time_to_serve, self.now_s, attempt_of(newest), failure)
-        plan = plan_revisions(new, states, spec.kubernetes.frontend.replicas, self._free_gpus, deadline)
+        plan = plan_revisions(new, states, spec.kubernetes.frontend.replicas, self.free_gpus, deadline)
         if plan.is_stuck:
             self.problems[f"model {name}"] = f"{name}: {STUCK}"
-        self._free_gpus = plan.free_gpus
+        self.free_gpus = plan.free_gpus
         notes = {ATTEMPT: msgspec.json.encode(plan.attempt).decode()} if plan.attempt else {}
         self._add(objects.deployments, plan.new, new, notes)
         for old, old_plan, state in zip(olds, plan.old, states, strict=True):
@@ -95,9 +96,9 @@ class Workloads:
             if seen := group.deployment:
                 labels = seen["labels"] | seen["spec"]["selector"]["matchLabels"]
                 body = bare_object(self.release, "apps/v1", "Deployment", seen["name"], labels)
-                kept = (GPUS, WANTED, COMMITS, ATTEMPT)
+                kept = (GPUS, WANTED, COMMITS, ATTEMPT, *SPANNING_ANNOTATIONS)
                 body["metadata"]["annotations"] = {key: text for key in kept if (text := group.annotation(key))}
-                bodies[component] = body | {"spec": seen["spec"]}
+                bodies[component] = body | {"spec": seen["spec"] | {"replicas": group.replicas}}
         return bodies
 
 

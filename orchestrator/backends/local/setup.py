@@ -34,8 +34,9 @@ _CONTROL_PORT_OFFSET, _METRICS_PORT_OFFSET = 1000, 1001
 
 def worker_needs(checked: CheckedSpec, key: PoolKey) -> Needs:
     model = checked.spec.models[key.model]
-    gpus = model.pools.by_role()[key.role].gpus if model.engine.kind is EngineKind.GPU else 0
-    return Needs(worker_memory(model, key.role, checked.shapes[key.model]), gpus)
+    pool = model.pools.by_role()[key.role]
+    gpus = pool.gpus if model.engine.kind is EngineKind.GPU else 0
+    return Needs(worker_memory(model, key.role, checked.shapes[key.model]) * pool.nodes, gpus)
 
 
 def fit_to_host(checked: CheckedSpec, host: Host, say: Callable[[str], None]) -> Spec:

@@ -72,7 +72,11 @@ class _Publishers:
 
     def add(self, endpoint: Any) -> None:
         publisher = WorkerMetricsPublisher()
-        self._binding[publisher] = asyncio.ensure_future(publisher.create_endpoint(endpoint))
+        self._binding[publisher] = asyncio.ensure_future(self._create_endpoint(publisher, endpoint))
+
+    async def _create_endpoint(self, publisher: Any, endpoint: Any) -> None:
+        """By this name, `rank_start` knows to wait for it."""
+        await publisher.create_endpoint(endpoint)
 
     def publish(self, *arguments: Any, **options: Any) -> None:
         for publisher in self._binding:

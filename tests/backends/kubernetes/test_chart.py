@@ -98,7 +98,13 @@ def test_only_the_pods_that_ask_the_hub_get_its_token(plane, tmp_path, keys, hol
 
 def test_the_production_example_passes_the_api_servers_validation(plane, tmp_path):
     pod = {"sidecars": [{"name": "log", "image": "busybox"}], "tolerations": [{"operator": "Exists"}]}
-    specs = ["examples/kubernetes.yaml"]
+    specs = ["examples/kubernetes.yaml", "examples/deepseek-v3.yaml"]
+    for scheduler in ("kueue", "volcano"):
+        (tmp_path / scheduler).mkdir()
+        top = {"kubernetes": {"gang": {"scheduler": scheduler}}}
+        specs.append(
+            write_spec(tmp_path / scheduler, top, engine={"kind": "mock"}, pools={"decode": {"gpus": 2, "nodes": 2}})
+        )
     for volume in ("emptyDir", "claim"):
         (tmp_path / volume).mkdir()
         cache = {"cpu": "96Gi", "disk": {"size": "1Ti", "path": "/kv", "volume": volume}}
@@ -107,7 +113,7 @@ def test_the_production_example_passes_the_api_servers_validation(plane, tmp_pat
     objects = [
         body for spec in specs for body in yaml.safe_load_all(trimtab("render", spec, "--namespace=kube-public").stdout)
     ]
-    assert len(objects) == 32
+    assert len(objects) == 32 + 3 * 14
     for body in objects:
         kind = f"{body['kind'].lower()}s"
         path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/kube-public/{kind}"

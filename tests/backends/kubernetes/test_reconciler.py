@@ -276,3 +276,28 @@ def test_with_role_change_both_pools_are_one_deployment_whose_pods_move_within_t
     release.install(values("m", roleChange=True, source="/models/other"))
     release.run_until(lambda: not roles().keys() & kept.keys(), 90)
     assert not resize(2, 2).keys() & kept.keys()
+
+
+def test_a_worker_that_spans_nodes_is_upgraded_and_replaced_whole_within_the_budget(release):
+    def workers():
+        groups = {}
+        for pod in release.items("pods", "decode"):
+            groups.setdefault(pod["metadata"]["labels"]["trimtab.dev/group"], set()).add(pod["metadata"]["name"])
+        return groups
+
+    def replaced_by(**keys):
+        before = set().union(*workers().values())
+        release.install(values(top={"gpuBudget": 50}, **keys))
+
+        def is_done():
+            assert 8 * sum(release.replicas("decode").values()) <= 48
+            return not before & set().union(*workers().values()) and release.phase == "Serving"
+
+        release.run_until(is_done, 120)
+        release.run_until(lambda: [len(pods) for pods in workers().values()] == [2, 2])
+
+    decode = {"gpus": 16, "nodes": 2, "min": 2}
+    release.install(values(pools={"decode": decode}))
+    release.settle()
+    replaced_by(pools={"decode": decode | {"pod": {"annotations": {"a": "b"}}}})
+    replaced_by(pools={"decode": decode}, source="/models/other")

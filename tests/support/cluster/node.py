@@ -11,7 +11,7 @@ import httpx
 
 from tests.support.cluster.pod import PodProcess
 
-NODE = {"metadata": {"name": "node"}}
+NODES = ("node", "spare")  # pods go to the first that takes any
 
 
 class Node:
@@ -39,14 +39,15 @@ class Node:
 
     def _run(self):
         with self.plane.client() as api:
-            api.post("/api/v1/nodes", json=NODE)
+            for name in NODES:
+                api.post("/api/v1/nodes", json={"metadata": {"name": name}})
             while not self.stopping.wait(0.5):
                 with suppress(httpx.HTTPError):  # the API server is away
                     self._run_pods(api)
                     self._forward_services(api)
 
     def _run_pods(self, api):
-        pods = _items(api, "/api/v1/pods")
+        pods, open_nodes = _items(api, "/api/v1/pods"), list(filter(_takes_pods, _items(api, "/api/v1/nodes")))
         for pod in pods:
             uid, name, path = (
                 pod["metadata"]["uid"],
@@ -58,8 +59,9 @@ class Node:
                 if name not in self.pods or self.pods[name].pod["metadata"]["uid"] != uid:
                     self.pods[name] = PodProcess(self, pod, next(self._numbers))
                     self.pods[name].start()
-            elif not (lack := self._lack_for(pod)):
-                api.post(f"{path}/binding", json={"metadata": {"name": name}, "target": NODE["metadata"]})
+            elif not (lack := self._lack_for(pod) if open_nodes else "every node is unschedulable"):
+                target = {"name": open_nodes[0]["metadata"]["name"]}
+                api.post(f"{path}/binding", json={"metadata": {"name": name}, "target": target})
             elif not pod["status"].get("conditions"):
                 refusal = {"type": "PodScheduled", "status": "False", "message": lack}
                 headers = {"Content-Type": "application/merge-patch+json"}
@@ -75,7 +77,8 @@ class Node:
         return None if self.has_room(pod) else "Insufficient nvidia.com/gpu"
 
     def _forward_services(self, api):
-        slices, names = _items(api, "/apis/discovery.k8s.io/v1/endpointslices"), ["127.0.0.1 localhost\n"]
+        slices = _items(api, "/apis/discovery.k8s.io/v1/endpointslices")
+        names = [f"127.0.0.1 localhost {socket.gethostname()}\n"]
         for service in _items(api, "/api/v1/services"):
             name, address = service["metadata"]["name"], service["spec"]["clusterIP"]
             if address == "None" or name == "kubernetes":
@@ -89,6 +92,12 @@ class Node:
                 self._proxies[address, port["port"]].targets = [(pod_ip, port["targetPort"]) for pod_ip in ready]
         if self.hosts.read_text() != "".join(names):
             self.hosts.write_text("".join(names))
+
+
+def _takes_pods(node):
+    """No controller here lifts the taint that a node is made with."""
+    taints = {taint["key"] for taint in node["spec"].get("taints", ())} - {"node.kubernetes.io/not-ready"}
+    return not (taints or node["spec"].get("unschedulable"))
 
 
 def _items(api, path):

@@ -111,7 +111,8 @@ class PodProcess(threading.Thread):
         deadline_s = time.monotonic() + grace_s
         while process.poll() is None and time.monotonic() < deadline_s and not self.node.stopping.wait(0.2):
             pass
-        _send(process, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # a container's other processes end with its first
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
     def _image_of(self, container):
@@ -149,6 +150,8 @@ class PodProcess(threading.Thread):
                 volume.chmod(0o777)
         if (self.folder / "var/cache").exists():
             mounts.append(f"mount --bind {self.folder}/var/cache /var/cache")
+        if any(mount["mountPath"] == "/dev/shm" for mount in container.get("volumeMounts", ())):
+            mounts.append("mount -t tmpfs -o mode=1777 tmpfs /dev/shm")
         mounts += self._mounts_of_claims(container)
         if container.get("securityContext", {}).get("readOnlyRootFilesystem"):
             mounts.append("mount -o remount,bind,ro /")
