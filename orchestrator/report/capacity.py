@@ -71,7 +71,8 @@ def capacity_tables(models: dict[str, Any]) -> Iterator[Table]:
 
 def _gpus(pool: dict[str, Any]) -> str:
     ranks = f", {pool['data_parallel']} ranks" if pool["data_parallel"] > 1 else ""
-    return f"{pool['gpus']} {pool['gpu'] or ''}".strip() + ranks
+    nodes = f" on {pool['nodes']} nodes" if pool["nodes"] > 1 else ""
+    return f"{pool['gpus']} {pool['gpu'] or ''}".strip() + nodes + ranks
 
 
 def _size(size_bytes: int | None) -> str:

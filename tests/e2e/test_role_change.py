@@ -81,7 +81,8 @@ def test_real_workers_change_ten_times_under_load_and_give_the_same_answers(tmp_
         with ExitStack() as clients:
             for _ in range(2):
                 clients.enter_context(repeatedly(ask_the_next, 0))
-            print("seconds to a first request:", [change_to(up, role) for role in ("decode", "prefill") * 5])
+            for role in ("decode", "prefill") * 5:
+                change_to(up, role)
         assert answered and all(text == standing_still[prompt] for prompt, text in answered) and pids(up) == first
         up.wait_for(lambda: is_registered_once(up))
         up.wait_for(lambda: not any(metric(up.port_url(worker), KV_IN_USE) for worker in first))

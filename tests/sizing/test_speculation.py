@@ -102,6 +102,5 @@ def test_the_autoscaler_sizes_decode_by_tokens_where_a_step_is_longer_than_the_i
     with replay_of(subject, list(independent(arrivals(lambda _: 6, 1500, rng), 3000, 400, rng)), tmp_path) as replay:
         trial, history = run_autoscaled(replay, subject.goal)
         fixed = best_fixed_pools(replay, subject, replay.cluster.sizes)
-    print(trial.gpu_hours / fixed.gpu_hours, trial.attainment, fixed.pools, [c.reason for c in history.changes])
     assert trial.holds and trial.gpu_hours <= 1.15 * fixed.gpu_hours
     assert not any(Reason.OUT_OF_REACH in alert for _, alert in history.alerts)
