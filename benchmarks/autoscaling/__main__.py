@@ -1,4 +1,4 @@
-"""python -m benchmarks.autoscaling (--seeds FIRST COUNT | SPEC_OR_FOLDER ...) [--beside hpa fixed]
+"""python -m benchmarks.autoscaling (--seeds FIRST COUNT [--family NAME] | SPEC_OR_FOLDER ...) [--beside hpa fixed]
 
 A spec's trace lies beside it, as NAME.jsonl.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.autoscaling.families import draw
+from benchmarks.autoscaling.families import FAMILIES, draw, seeds_of
 from benchmarks.autoscaling.hpa import Hpa
 from orchestrator.planning.search import cheapest_split, typical_sizes
 from orchestrator.planning.trials import run_autoscaled, run_trial
@@ -102,6 +102,7 @@ def parse_options():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("paths", type=Path, nargs="*")
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 0), metavar=("FIRST", "COUNT"))
+    parser.add_argument("--family", choices=[one.__name__ for one in FAMILIES], help="draw only seeds of this one")
     parser.add_argument("--beside", nargs="*", choices=["hpa", "fixed"], default=["hpa", "fixed"])
     parser.add_argument("--runs", type=int, default=1, help="of each workload; the simulator breaks ties at random")
     parser.add_argument("--key", type=setting, action="append", default=[], help="as in targets.attainment=0.99")
@@ -118,7 +119,7 @@ def main(options, folder):
     )
     print("|---" * 8 + "|")
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as cores:
-        specs += cores.map(draw, range(first, first + count), itertools.repeat(folder))
+        specs += cores.map(draw, itertools.islice(seeds_of(options.family, first), count), itertools.repeat(folder))
         for one in itertools.chain.from_iterable(cores.map(judge, specs * options.runs, itertools.repeat(options))):
             figures = f"{one.gpu_hours:.1f}", one.changes, f"{one.p99_ttft_targets:.1f}", f"{one.cached_share:.0%}"
             print_row(one.workload, one.policy, f"{one.attainment:.1%}", "yes" if one.holds else "NO", *figures)

@@ -79,6 +79,11 @@ def chat(rate, rng):
 FAMILIES = (day, jobs, shift, chat)
 
 
+def seeds_of(family_name, first):
+    """From `first` on. Without a name, all of them."""
+    return (seed for seed in itertools.count(first) if family_name in (None, FAMILIES[seed % len(FAMILIES)].__name__))
+
+
 def draw(seed, folder: Path):
     """Writes the seed's spec and trace, and gives the spec's path. The families take turns."""
     rng, family = random.Random(seed), FAMILIES[seed % len(FAMILIES)]
