@@ -34,7 +34,8 @@ models:
 _CONFIG = {"num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9, "num_key_value_heads": 3}
 # Load shows in decode only as answers pile up, and a worker then takes seconds to start. The climb adds one worker's
 # load in about 35 s, which leaves time for both.
-_RISE_S, _SHIFT_S, _FALL_S, _DURATION_S = 90, 35, 15, 165
+_RISE_S, _TOP_S, _FALL_S, _DURATION_S = 90, 40, 15, 170
+_SHIFT_AT_S = 112
 _CALM_RPS, _PEAK_RPS = 1, 7
 _USUAL, _LONG_PROMPT = (1500, 80), (2300, 10)  # input and output tokens
 _RECENT_REQUESTS = 30
@@ -51,7 +52,7 @@ def demo_spec(folder: Path) -> CheckedSpec:
 
 
 def _rate_at(time_s: float) -> float:
-    height = max(min(time_s / _RISE_S, 1, 1 - (time_s - _RISE_S - _SHIFT_S) / _FALL_S), 0)
+    height = max(min(time_s / _RISE_S, 1, 1 - (time_s - _RISE_S - _TOP_S) / _FALL_S), 0)
     return _CALM_RPS + (_PEAK_RPS - _CALM_RPS) * height
 
 
@@ -59,8 +60,7 @@ def demo_requests() -> Iterator[Request]:
     """At the top of the wave, work moves from decode to prefill."""
     rng = random.Random(0)
     for due_s in arrivals(_rate_at, _DURATION_S, rng):
-        has_long_prompt = rng.random() < (due_s - _RISE_S) / (_SHIFT_S * 0.6)
-        yield from independent([due_s], *(_LONG_PROMPT if has_long_prompt else _USUAL), rng)
+        yield from independent([due_s], *(_LONG_PROMPT if due_s > _SHIFT_AT_S else _USUAL), rng)
 
 
 class Scene:

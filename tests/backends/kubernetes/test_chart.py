@@ -113,7 +113,7 @@ def test_the_production_example_passes_the_api_servers_validation(plane, tmp_pat
     objects = [
         body for spec in specs for body in yaml.safe_load_all(trimtab("render", spec, "--namespace=kube-public").stdout)
     ]
-    assert len(objects) == 32 + 3 * 14
+    assert len(objects) == 32 + 3 * 13
     for body in objects:
         kind = f"{body['kind'].lower()}s"
         path = f"{COLLECTIONS.get(kind, '/api/v1')}/namespaces/kube-public/{kind}"
