@@ -16,7 +16,7 @@ TIERS = {
     "cpu_engine": "also test real vLLM on the CPU (downloads 7 GB)",
     "gpu_engine": "run the real engine's tests on this machine's GPUs instead (downloads 10 GB)",
     "cluster": "also test against a real Kubernetes API server (needs root)",
-    "spanning_engine": "also run real vLLM workers that span pods (needs root, and two whole cores for 15 minutes)",
+    "large_engine": "also run the real vLLM tests that need a whole machine, such as workers that span pods (needs root)",
     "images": "also build the images and try the gpu engine's installation (needs root, debootstrap and buildah)",
 }
 
@@ -24,7 +24,7 @@ TIERS = {
 def pytest_addoption(parser):
     for marker, meaning in TIERS.items():
         parser.addoption(f"--{marker.replace('_', '-')}", action="store_true", help=meaning)
-    parser.addoption("--all", action="store_true", help="every test that needs no GPU, but for --spanning-engine")
+    parser.addoption("--all", action="store_true", help="every test that needs no GPU, but for --large-engine")
 
 
 def pytest_configure(config):
@@ -38,7 +38,7 @@ def pytest_configure(config):
 def markers_left_out(config):
     chosen = {marker for marker in TIERS if config.getoption(marker)}
     if config.getoption("all"):
-        chosen |= TIERS.keys() - {"gpu_engine", "spanning_engine"}
+        chosen |= TIERS.keys() - {"gpu_engine", "large_engine"}
     if chosen or all(".py" in argument for argument in config.args):
         chosen.add("slow")
     left_out = TIERS.keys() - chosen

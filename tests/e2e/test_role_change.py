@@ -60,16 +60,22 @@ def test_a_pinned_ratio_moves_mock_workers_and_loses_no_request(tmp_path):
         assert up.process.wait(60) == 0
 
 
-@pytest.mark.cpu_engine
 @pytest.mark.cpu_only
-def test_real_workers_change_ten_times_under_load_and_give_the_same_answers(tmp_path):
-    keys = {
+@pytest.mark.parametrize(
+    "tiers",
+    [
+        pytest.param({}, marks=pytest.mark.cpu_engine, id="alone"),
+        pytest.param({"cache": {"cpu": "64Mi"}}, marks=pytest.mark.large_engine, id="with a RAM tier"),
+    ],
+)
+def test_real_workers_change_ten_times_under_load_and_give_the_same_answers(tmp_path, tiers):
+    keys = tiers | {
         "roleChange": True,
         "pools": POOLS,
         "router": {"migrationLimit": 0},
         "targets": {"ttft": "60s", "itl": "5s"},
     }
-    with running(write_spec(tmp_path, engine=QUICK_CPU, cache={"cpu": "64Mi"}, **keys)) as up:
+    with running(write_spec(tmp_path, engine=QUICK_CPU, **keys)) as up:
         first, prompts = pids(up), [f"Count from {number} upwards. {fresh_prompt(40)}" for number in range(4)]
         standing_still = {prompt: ask(up.url, prompt, 8).text for prompt in prompts}
         answered, turns = [], itertools.cycle(prompts)

@@ -34,7 +34,7 @@ def test_draining_the_node_of_every_pod_loses_no_request(release):
         answered = len(outcomes)
         release.wait_for(lambda: len(outcomes) > answered + 8)
     assert not errors(outcomes) and release.leader() != leader
-    assert not names_of(before) & names_of(release.items("pods"))
+    assert "node" not in {pod["spec"].get("nodeName") for pod in release.items("pods")}
     release.wait_for(lambda: len(release.items("pods", component="decode")) == 2 and not release.status()["problems"])
 
 

@@ -13,7 +13,7 @@ from tests.support.engine import run_in_engine
 from tests.support.load import repeatedly
 from tests.support.specs import QUICK_CPU, SMALL_MODEL, model_section
 
-pytestmark = [pytest.mark.spanning_engine, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.large_engine, pytest.mark.timeout(1500)]
 PROMPTS = [f"{question} " * 12 for question in ("Which fruit is yellow?", "Count the planets.", "Name a long river.")]
 STARTUP_S = 600
 
