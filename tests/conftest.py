@@ -16,7 +16,7 @@ TIERS = {
     "cpu_engine": "also test real vLLM on the CPU (downloads 7 GB)",
     "gpu_engine": "run the real engine's tests on this machine's GPUs instead (downloads 10 GB)",
     "cluster": "also test against a real Kubernetes API server (needs root)",
-    "large_engine": "also run the real vLLM tests that need a whole machine, such as workers that span pods (needs root)",
+    "large_engine": "also run the real vLLM tests that need the whole machine (needs root)",
     "images": "also build the images and try the gpu engine's installation (needs root, debootstrap and buildah)",
 }
 

@@ -67,7 +67,7 @@ def serving(release):
         "label deployment/DECODE trimtab.dev/revision- app.kubernetes.io/instance-",
         "set selector service/r-m app=other",
         'patch service/r-m --type=json --patch=[{"op":"replace","path":"/spec/ports/0/port","value":81}]',
-        'patch poddisruptionbudget/r-m-decode --patch={"spec":{"maxUnavailable":0}}',
+        'patch poddisruptionbudget/r-m-decode --patch={"spec":{"maxUnavailable":5}}',
         "delete deployment/DECODE",
     ],
 )
