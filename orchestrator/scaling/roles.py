@@ -31,9 +31,18 @@ def with_role_changes(
     if not demands or any(pool.reason is Reason.IDLE for pool in decided.values()):
         return decided
     workers = {role: pool.workers for role, pool in tick.seen.pools.items()}
+    if _decode_is_the_bottleneck(demands):  # more prefill would only lengthen decode's queue, and take its GPUs
+        prefill = decided[Role.PREFILL]
+        most = max(workers[Role.PREFILL].desired, tick.bounds[Role.PREFILL].least, floors[Role.PREFILL], 1)
+        if prefill.desired > most:
+            held = replace(prefill, desired=most, reason=Reason.STEADY, detail="", needed=min(prefill.needed, most))
+            decided = decided | {Role.PREFILL: held}
     is_suffering = {role: is_missing(state.pools[role].missing, tick) for role in MOVABLE}
     for giver, taker in itertools.permutations(MOVABLE):
-        if not (advice := state.pools[giver].recommendation) or is_suffering[giver]:
+        in_use = _in_use(giver, state, demands[giver])
+        # A first token that waited for room on decode is late too, and that is no fault of an idle pool's.
+        is_idle = not demands[giver].waiting and in_use <= _IDLE_UTILIZATION * workers[giver].ready
+        if not (advice := state.pools[giver].recommendation) or (is_suffering[giver] and not is_idle):
             continue
         least = max(tick.bounds[giver].least, floors[giver], 1)
         # It keeps the size that it would shrink to, so that it does not want the worker back at the next forecast.
@@ -48,8 +57,9 @@ def with_role_changes(
             is_urgent |= at_hand > tick.tuning.usable_kv_share * workers[taker].ready
         # Then the other pool gives up its reserve too, but only if it is so idle that it will not ask for it back.
         if is_urgent and not demands[taker].out_of_reach:
-            in_use = _in_use(giver, state, demands[giver])
             keeps_ready = min(max(least, staffed_for(in_use), math.ceil(in_use / _IDLE_UTILIZATION)), keeps)
+            if taker.decodes and _decode_is_the_bottleneck(demands):
+                keeps_ready = min(max(least, math.ceil(in_use)), keeps)
 
         ready = min(workers[giver].ready - keeps_ready, needs_ready - workers[taker].ready)
         # A pool gives up its starting workers before any ready one. It gets them back at the next tick.
@@ -66,6 +76,10 @@ def with_role_changes(
                 for role, pool in decided.items()
             }
     return decided
+
+
+def _decode_is_the_bottleneck(demands: Mapping[Role, Demand]) -> bool:
+    return bool(demands[Role.DECODE].waiting and not demands[Role.PREFILL].waiting)
 
 
 def _in_use(role: Role, state: ModelState, demand: Demand) -> float:
