@@ -37,7 +37,7 @@ _CONFIG = {"num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9
 _RISE_S, _TOP_S, _FALL_S, _DURATION_S = 90, 40, 15, 170
 _SHIFT_AT_S = 112
 _CALM_RPS, _PEAK_RPS = 1, 7
-_USUAL, _LONG_PROMPT = (1500, 80), (2300, 10)  # input and output tokens
+_USUAL, _LONG_PROMPT = (1650, 80), (2450, 10)  # input and output tokens
 _RECENT_REQUESTS = 30
 
 
