@@ -50,7 +50,8 @@ def pytest_collection_modifyitems(config, items):
     left_out = markers_left_out(config)
     kept = [item for item in items if not any(map(item.get_closest_marker, left_out))]
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-    items[:] = kept
+    # By the end of the engine's lane, the other lanes have given their memory back.
+    items[:] = sorted(kept, key=lambda item: bool(item.get_closest_marker("much_memory")))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(lane_of(item)))
 

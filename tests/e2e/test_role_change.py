@@ -61,6 +61,7 @@ def test_a_pinned_ratio_moves_mock_workers_and_loses_no_request(tmp_path):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.much_memory
 @pytest.mark.parametrize(
     "tiers",
     [

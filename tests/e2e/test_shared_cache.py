@@ -130,6 +130,7 @@ def test_deployments_on_one_store_share_no_kv_of_other_weights_types_adapters_or
 
 
 @pytest.mark.cpu_engine
+@pytest.mark.much_memory
 def test_through_a_folder_verify_proves_a_hit_across_workers_and_the_cap_holds(tmp_path):
     cap, pools = 32 * 2**20, {"prefill": {"min": 2, "max": 2}, "decode": {"max": 1}}
     cache = {"cpu": "128Mi", "shared": {"path": "kv", "size": cap}}
