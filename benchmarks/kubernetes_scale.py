@@ -21,6 +21,7 @@ from orchestrator.backends.kubernetes.backend import KubernetesBackend
 from orchestrator.backends.kubernetes.names import Release
 from orchestrator.backends.probes import Probes
 from orchestrator.control.loop import Controller
+from orchestrator.control.usage_collector import UsageCollector
 from orchestrator.errors import TrimtabError
 from orchestrator.gateway.waking import Waker
 from orchestrator.scaling.observation import ModelObservation, Observation, PoolObservation, Traffic
@@ -71,7 +72,8 @@ async def started(plane, session):
         "me",
         Probes(session),
     )
-    controller = Controller(backend, MadeUpSignals(), Waker(None))
+    usage_collector = UsageCollector(backend.state_store, None, time.time)  # which stores nothing unless it is run
+    controller = Controller(backend, backend.state_store, MadeUpSignals(), Waker(None), usage_collector)
 
     async def tick():
         backend.lease.contend()

@@ -35,7 +35,7 @@ def live(spec, requests):
         await drive(supervisor.url, "m", requests, outcomes.append)
         gpu_hours.append(supervisor.gpu_hours() - before)
 
-    serve(checked, Options(logs=spec.parent / "logs"), play)
+    serve(checked, spec, Options(logs=spec.parent / "logs"), play)
     return attainment(outcomes, targets_of(checked.spec.models["m"])), gpu_hours[0]
 
 
