@@ -21,7 +21,10 @@ from orchestrator.scaling.goal import TAIL_FACTOR
 from orchestrator.traffic.request import HOURS_PER_MONTH
 
 # As docs/benchmarks.md has it.
-_DISTANCE_FROM_A_REAL_RUN = "TO MEASURE"
+_DISTANCE_FROM_A_REAL_RUN = (
+    "Beside a run on mock workers, a replay was 0.4 points off in attainment and 1% in GPU-hours. Beside real vLLM on"
+    " two shared CPU cores, its median ITL was 26% too long and its median TTFT 139%."
+)
 
 
 def write_plan_page(folder: Path, title: str, plan: Plan, spec: str | None, notes: list[str], load: str) -> Path:
