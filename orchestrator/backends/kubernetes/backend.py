@@ -40,6 +40,7 @@ from orchestrator.backends.kubernetes.serving import (
 )
 from orchestrator.backends.kubernetes.specs import Specs
 from orchestrator.backends.kubernetes.state import ConfigMapStateStore, StateConfigMap
+from orchestrator.backends.kubernetes.stuck_frontends import StuckFrontends
 from orchestrator.backends.kubernetes.successors import Nodes, with_evictions_held
 from orchestrator.backends.kubernetes.workloads import Workloads
 from orchestrator.backends.probes import Probes
@@ -74,7 +75,7 @@ class KubernetesBackend:
             InPlace(api, self._cache),
         )
         self.gateway_problems: Callable[[], list[str]] = list  # which the control loop finds
-        self._nodes = Nodes(api)
+        self._nodes, self._stuck_frontends = Nodes(api), StuckFrontends()
         self._published = {"spec": "", "phase": ""}
         self._running: Running = {}
         self._problems: dict[str, str] = {}  # as of the last look
@@ -137,6 +138,7 @@ class KubernetesBackend:
         if self._nodes.are_watched:
             shared = [with_evictions_held(body, placer.evictable) for body in shared]
         await self._reconciler.reconcile([*shared, *deployments])
+        await self._replace_stuck_frontends()
         self._of_last_pass = workloads.problems | placer.problems | self._in_place.problems
         is_applied, has_faults = not self._reconciler.problems, bool(self.gateway_problems())
         phase = phase_of(desired, self._running, gateway, is_applied=is_applied, has_faults=has_faults)
@@ -171,6 +173,13 @@ class KubernetesBackend:
         if any(model.shard_sizes for model in desired.spec.models.values()):
             with suppress(ApiError):  # the next pass tries again
                 self._secrets.follow_password(names.SHARED_CACHE, leads=self._leads())
+
+    async def _replace_stuck_frontends(self) -> None:
+        for pod in self._stuck_frontends.to_replace(self._running, time.monotonic()):
+            with suppress(ApiError):  # a later pass tries again
+                self._cache.pods.remember(await asyncio.to_thread(self._api.delete, "Pod", pod["name"], pod["uid"]))
+                logging.warning(message := f"{pod['name']} has not found the ready workers, and is replaced")
+                await self.announce(message, is_warning=True)
 
     def _gateways(self) -> Group:
         return self._running[""][""][GATEWAY]

@@ -67,6 +67,9 @@ def _pod(full: Native) -> Native:
         "waits_for": what_it_waits_for(status),
         "finished": status.get("phase") in ("Succeeded", "Failed"),  # an evicted pod stays listed
         "failure": pod_failure(status),
+        "is_starting": any(  # it runs, and has yet to pass its startup probe
+            "running" in one.get("state", {}) and not one.get("started") for one in status.get("containerStatuses", ())
+        ),
     }
 
 

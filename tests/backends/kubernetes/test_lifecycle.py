@@ -145,6 +145,24 @@ def test_a_frozen_worker_is_killed_long_before_its_drain_timeout_and_serves_agai
     assert frozen.returncode == -signal.SIGKILL and both_decoders() == before
 
 
+def test_a_frontend_that_hangs_as_it_starts_is_replaced_long_before_its_startup_timeout(release):
+    def new_process():
+        pods = (pod for name, pod in release.node.pods.copy().items() if "-frontend-" in name and name not in before)
+        return next((pod for pod in pods if pod.process), None)
+
+    pin(release, 1)
+    release.wait_for(lambda: ready(release, "frontend") == 2)
+    before = set(release.node.pods)
+    leaving = release.items("pods", component="frontend")[0]["metadata"]["name"]
+    release.api.delete(f"/api/v1/namespaces/default/pods/{leaving}").raise_for_status()
+    hung = wait_for(new_process, pause_s=0.02)
+    hung.send(signal.SIGSTOP)
+    release.wait_for(lambda: f"{hung.pod['metadata']['name']} has not found the ready workers" in release.events(), 120)
+    release.wait_for(lambda: ready(release, "frontend") == 2)
+    hung.send(signal.SIGKILL)
+    release.wait_until_gone({leaving, hung.pod["metadata"]["name"]})
+
+
 @pytest.mark.parametrize(("budget", "block_size"), [(8, 32), (4, 128)], ids=["with room", "without room"])
 def test_an_upgrade_under_load_keeps_the_sizes_and_the_budget_and_fails_no_request(release, values, budget, block_size):
     pin(release, 2)

@@ -86,7 +86,8 @@ class PodProcess(threading.Thread):
                 break
             with suppress(httpx.HTTPError):
                 started = started or self._passes("startupProbe")
-                self._report(started and "readinessProbe" in self.container and self._passes("readinessProbe"))
+                is_ready = started and "readinessProbe" in self.container and self._passes("readinessProbe")
+                self._report(is_ready, started=started)
                 self._write_volumes()
                 self._keep_sidecars_running()
         if self.process.returncode:
@@ -253,8 +254,9 @@ class PodProcess(threading.Thread):
             return self.prober.get(f"http://{self.ip}:{target['port']}{target['path']}").is_success
         return False
 
-    def _report(self, is_ready, phase="Running", waiting=None):
+    def _report(self, is_ready, phase="Running", waiting=None, started=False):
         container = {"name": self.container["name"], "image": self.container["image"], "imageID": "", "restartCount": 0}
+        container["started"] = started
         state = {"waiting": waiting} if waiting else {"running": {}}
         status = {
             "phase": phase,
