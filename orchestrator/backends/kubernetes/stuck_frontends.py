@@ -20,7 +20,8 @@ class StuckFrontends:
         self._replaced = Counter[tuple[str, str]]()  # rounds, by model and revision
 
     def to_replace(self, running: Running, now_s: float) -> list[Native]:
-        since_s, stuck = {}, []
+        since_s: dict[str, float] = {}
+        stuck = []
         for model, revisions in running.items():
             for label, revision in revisions.items():
                 searching = _searching_in_vain(revision)
