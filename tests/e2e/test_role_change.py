@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import signal
 from contextlib import ExitStack, suppress
 
@@ -28,6 +29,14 @@ def is_registered_once(up):
     return all(registrations(up, role) == (len(up.workers(role)),) * 2 for role in POOLS)
 
 
+def assert_that_no_started_request_moved(up):
+    """When a worker leaves its list, Dynamo calls off the requests that it has yet to take up, and sends them again."""
+    log = (up.logs / "frontend.log").read_text()
+    called_off = sum(map(int, re.findall(r"Cancelled stream registrations for removed .* cancelled=(\d+)", log)))
+    tokens_before_a_move = re.findall(r"migration retry scheduled .*migration\.tokens_completed=(\d+)", log)
+    assert set(tokens_before_a_move) <= {"0"} and len(tokens_before_a_move) <= called_off
+
+
 def sent_to(up, prompt, **worker):
     """What the router says of the request, or None if it does not know that worker in that role yet."""
     with suppress(AssertionError):
@@ -43,6 +52,7 @@ def test_a_pinned_ratio_moves_mock_workers_and_loses_no_request(tmp_path):
             for role in ("decode", "prefill") * 2:
                 change_to(up, role)
         assert not errors(outcomes) and pids(up) == first
+        assert_that_no_started_request_moved(up)
         up.wait_for(lambda: is_registered_once(up))
 
         status = json.loads(trimtab("status", "--json", "--controller", up.controller).stdout)
@@ -70,12 +80,7 @@ def test_a_pinned_ratio_moves_mock_workers_and_loses_no_request(tmp_path):
     ],
 )
 def test_real_workers_change_ten_times_under_load_and_give_the_same_answers(tmp_path, tiers):
-    keys = tiers | {
-        "roleChange": True,
-        "pools": POOLS,
-        "router": {"migrationLimit": 0},
-        "targets": {"ttft": "60s", "itl": "5s"},
-    }
+    keys = tiers | {"roleChange": True, "pools": POOLS, "targets": {"ttft": "60s", "itl": "5s"}}
     with running(write_spec(tmp_path, engine=QUICK_CPU, **keys)) as up:
         first, prompts = pids(up), [f"Count from {number} upwards. {fresh_prompt(40)}" for number in range(4)]
         standing_still = {prompt: ask(up.url, prompt, 8).text for prompt in prompts}
@@ -91,6 +96,7 @@ def test_real_workers_change_ten_times_under_load_and_give_the_same_answers(tmp_
             for role in ("decode", "prefill") * 5:
                 change_to(up, role)
         assert answered and all(text == standing_still[prompt] for prompt, text in answered) and pids(up) == first
+        assert_that_no_started_request_moved(up)
         up.wait_for(lambda: is_registered_once(up))
         up.wait_for(lambda: not any(metric(up.port_url(worker), KV_IN_USE) for worker in first))
         assert sum(metric(up.port_url(worker), READS) > 0 for worker in first) > 1
