@@ -39,9 +39,11 @@ def simulate(
     """Replay a trace under the autoscaler, in virtual time."""
     from orchestrator.cli.runs import publish, read_aloud
     from orchestrator.cli.terminal import progress_bar
+    from orchestrator.planning.candidates import Arithmetic
     from orchestrator.report.result import Run, make_folder
     from orchestrator.simulator.replay import USUAL_START, Autoscaler, replay_of
     from orchestrator.simulator.subject import load_subject
+    from orchestrator.traffic.request import holds
 
     subject = load_subject(spec, model)
     recorded = read_aloud(trace, rate_scale, time_unit, hash_block_size, subject.name)
@@ -56,6 +58,8 @@ def simulate(
     ):
         autoscaler = Autoscaler(subject.goal, replay.cluster.sizes, advance, start.timestamp())
         replayed = replay.run(autoscaler)
+    if not holds(replayed.outcomes, subject.targets) and (cause := Arithmetic(recorded).why_out_of_reach(subject)):
+        notes.append(f"more workers would not hold the targets: {cause}")
     run = Run(
         "simulated", subject.targets, replayed.outcomes, replayed.gpu_hours, autoscaler.history, notes, replayed.cost
     )

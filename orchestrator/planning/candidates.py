@@ -52,9 +52,7 @@ class Arithmetic:
 
     def need(self, subject: Subject, role: Role) -> Need:
         """`subject` has disaggregated pools of that kind of worker, whichever `role` is asked about."""
-        assert subject.model.simulated.profile
-        profile, targets = read_profile(subject.model.simulated.profile), subject.targets
-        profile = replace(profile, step_ms=profile.step_ms / tokens_per_step(accept_rates(subject.model)))
+        profile, targets = _profile_per_token(subject), subject.targets
         engine = simulated_engine(subject.model, Role.DECODE if role.decodes else Role.PREFILL, subject.shape)
         self._rule_out(profile, role, targets, longest_request(subject))
         uncached = self._prompts - _CACHE_HITS * self._shared
@@ -72,6 +70,15 @@ class Arithmetic:
         smooth = np.convolve(loads, np.ones(width) / width, "same")
         fixed = peak + _FIXED_SLACK * np.sqrt(peak * lumpiness)
         return Need(float(fixed), smooth + _SCALED_SLACK * np.sqrt(smooth))
+
+    def why_out_of_reach(self, subject: Subject) -> str | None:
+        """Why no number of the subject's own workers meets its targets, if its timings show that."""
+        try:
+            if subject.model.simulated.profile:
+                self._rule_out(_profile_per_token(subject), Role.AGGREGATED, subject.targets, longest_request(subject))
+        except Unfit as cause:
+            return str(cause)
+        return None
 
     def _rule_out(self, profile: Profile, role: Role, targets: LatencyTargets, longest: int) -> None:
         late_s = _prefill_s(profile, self._prompts - self._shared) * role.prefills
@@ -101,6 +108,13 @@ class Arithmetic:
         best = totals.argmin()
         work = read_s + reads * step_s[best] / held[best]
         return work * totals[best] / work.sum(), 1 if read_s.any() else 4 * context / held[best]
+
+
+def _profile_per_token(subject: Subject) -> Profile:
+    """With speculation, a step writes several tokens."""
+    assert subject.model.simulated.profile
+    profile = read_profile(subject.model.simulated.profile)
+    return replace(profile, step_ms=profile.step_ms / tokens_per_step(accept_rates(subject.model)))
 
 
 def _prefill_s(profile: Profile, tokens: Values) -> Values:

@@ -148,3 +148,11 @@ def test_a_schedule_counts_from_the_start_that_is_given(tmp_path):
     (raised, lowered) = (change for change in result["timeline"] if change["time_s"] > 0)
     assert raised["desired"]["decode"] == 4 and 260 < raised["time_s"] <= 280 and 420 <= lowered["time_s"] < 450
     assert result["forecasts"]
+
+
+@pytest.mark.parametrize(("attainment", "is_out_of_reach"), [(0.95, False), (0.99, True)])
+def test_it_says_so_when_too_many_prompts_are_late_even_on_an_idle_worker(tmp_path, attainment, is_out_of_reach):
+    requests = [Request(5.0 * index, 20_000 if index % 50 == 7 else 500, 20) for index in range(100)]
+    result = simulate(tmp_path, requests, targets={"ttft": "1s", "itl": "1s", "attainment": attainment})
+    is_told = "2% of the requests miss their TTFT even on an idle worker" in "".join(result["notes"])
+    assert (is_told, not result["holds"]) == (is_out_of_reach, is_out_of_reach)
